@@ -1,4 +1,6 @@
 import io
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +51,29 @@ def test_a_full_standard_output_gets_one_message(command, options):
     assert result.returncode == 1
     assert result.stderr.endswith("Error: cannot print the result: No space left on device\n")
     assert "Traceback" not in result.stderr
+
+
+def unread(line):
+    """The status of a command whose output and errors go to a pipe that nobody reads any more."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        return subprocess.run([sys.executable, "-m", "ttsim", *line.split()], stdout=pipe, stderr=pipe).returncode
+
+
+def test_a_closed_pipe_loses_no_file(command):
+    assert unread("run model.ttnn --json run.json --output out.npz --result-file results.json") == 0
+    assert json.loads(Path("run.json").read_text())["outputs"]
+    assert Path("out.npz").stat().st_size and Path("results.json").stat().st_size
+
+
+def test_a_closed_pipe_hides_no_failure(command):
+    assert unread("inspect missing.ttnn --json facts.json") == 1
+    assert json.loads(Path("facts.json").read_text())["error"]["type"] == "FormatError"
+
+
+def test_json_for_a_closed_pipe_is_no_failure(command):
+    assert unread("inspect model.ttnn --json -") == 0
 
 
 def test_a_narrow_terminal_cuts_no_number_or_word(monkeypatch):

@@ -22,11 +22,16 @@ _NARROWEST_COLUMN = 24
 _displays: list[Progress] = []
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit.
+
+
 class Terminal:
     """Long lines are wrapped only on a terminal: files and pipes have no edge."""
 
     def __init__(self, stream: TextIO | None = None, *, stderr: bool = False) -> None:
-        self._console = Console(file=stream or (sys.stderr if stderr else sys.stdout))
+        self._console = _Console(file=stream or (sys.stderr if stderr else sys.stdout))
         self._width = self._console.width if self._console.file.isatty() else sys.maxsize
 
     def line(self, *cells: Cell) -> None:
@@ -67,7 +72,7 @@ class Terminal:
         return [Text.assemble(start, first), *(Text.assemble(" " * start.cell_len, line) for line in rest)]
 
     def _print(self, lines: Sequence[Text]) -> None:
-        with self._explaining(), _progress_hidden():
+        with _progress_hidden(), self._explaining():
             for line in lines:
                 line.rstrip()
                 self._console.print(line, soft_wrap=True)
@@ -76,12 +81,12 @@ class Terminal:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:
-            raise  # The reader has seen enough, and Click exits in silence.
         except OSError as error:
             # Python would try what is left in the buffer again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._console.file.fileno())
-            raise InputError(f"cannot print the result: {error.strerror}") from error
+            # A reader that has seen enough is no failure, and the command may still have files to write.
+            if not isinstance(error, BrokenPipeError):
+                raise InputError(f"cannot print the result: {error.strerror}") from error
 
     def _text(self, cell: Cell) -> Text:
         text, style = (cell, "") if isinstance(cell, str) else cell
