@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
@@ -36,6 +37,11 @@ class DType(StrEnum):
     def numpy_name(self) -> str:
         """The NumPy type with the same bytes. Block floats have none."""
         return _NUMPY_NAMES[self]
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element. Block floats have no such number."""
+        return int(self.numpy_name.lstrip(ascii_lowercase)) // 8
 
 
 _NUMPY_NAMES = {

@@ -16,14 +16,6 @@ _FRACTION_BITS = 23
 _HIDDEN_BIT = 1 << _FRACTION_BITS
 
 _MAGNITUDE_BITS = {DType.BFP8: 7, DType.BFP4: 3}
-_STORED_AS: dict[DType, np.dtype] = {
-    DType.F32: np.dtype("<f4"),
-    DType.BF16: np.dtype("<u2"),
-    DType.I32: np.dtype("<i4"),
-    DType.U32: np.dtype("<u4"),
-    DType.U16: np.dtype("<u2"),
-    DType.U8: np.dtype("u1"),
-}
 
 
 def divide_up(count: int, divisor: int) -> int:
@@ -62,7 +54,7 @@ def encoded_size(elements: int, dtype: DType) -> int:
     """The bytes that `encode` makes of so many elements."""
     if dtype.is_block_float:
         return elements // FACE + elements * (_MAGNITUDE_BITS[dtype] + 1) // 8
-    return elements * _STORED_AS[dtype].itemsize
+    return elements * dtype.itemsize
 
 
 def encode(values: np.ndarray, dtype: DType) -> bytes:
@@ -71,15 +63,20 @@ def encode(values: np.ndarray, dtype: DType) -> bytes:
         return _pack_blocks(_float_bits(values), dtype).tobytes()
     if dtype is DType.BF16:
         values = _float_bits(values) >> 16
-    return values.astype(_STORED_AS[dtype], copy=False).tobytes()
+    return values.astype(_stored_as(dtype), copy=False).tobytes()
 
 
 def decode(data: bytes | memoryview, dtype: DType) -> np.ndarray:
     """The flat array that `encode` turned into `data`."""
     if dtype.is_block_float:
         return _unpack_blocks(np.frombuffer(data, np.uint8), dtype).view(np.float32)
-    stored = np.frombuffer(data, _STORED_AS[dtype])
+    stored = np.frombuffer(data, _stored_as(dtype))
     return (stored.astype(np.uint32) << 16).view(np.float32) if dtype is DType.BF16 else stored.copy()
+
+
+def _stored_as(dtype: DType) -> np.dtype:
+    """bfloat16 is handled as its bits."""
+    return np.dtype((DType.U16 if dtype is DType.BF16 else dtype).numpy_name).newbyteorder("<")
 
 
 def _at_least_2d(shape: Shape) -> Shape:

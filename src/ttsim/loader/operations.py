@@ -26,7 +26,6 @@ SKIPPED = {
 _NOT_TENSORS = ("device", "semaphore", "semaphore_inputs", "cross_device_semaphore")
 _PARAMETER_GROUPS = ("params", "extra_params")
 _RESULT_FIELDS = ("dtype", "output_dtype", "layout", "memcfg", "memory_config", "output_memory_config", "shape", "size")
-_ITEM_SIZES = {ir.DType.F32: 4, ir.DType.I32: 4, ir.DType.U32: 4, ir.DType.BF16: 2, ir.DType.U16: 2, ir.DType.U8: 1}
 # Commits that changed a meaning, but no schema.
 _REDUCE_SCATTER_ALWAYS_SUMS = "b72940885f"
 _CPU_RETURNS_OUTPUTS = "175c33bd68"
@@ -166,8 +165,9 @@ def _check_sum(op: ir.Op) -> None:
 
 
 def _check_constant(result: ir.TensorType, value: bytes, value_dtype: ir.DType) -> None:
-    if value_dtype not in _ITEM_SIZES:
-        raise UnsupportedError(f"ttnn.constant holds {value_dtype} data; expected one of {', '.join(_ITEM_SIZES)}")
-    expected = result.size * _ITEM_SIZES[value_dtype]
+    if value_dtype.is_block_float:
+        plain = ", ".join(each for each in ir.DType if not each.is_block_float)
+        raise UnsupportedError(f"ttnn.constant holds {value_dtype} data; expected one of {plain}")
+    expected = result.size * value_dtype.itemsize
     if len(value) != expected:
         raise FormatError(f"ttnn.constant of {result} holds {len(value):,} bytes; expected {expected:,}")

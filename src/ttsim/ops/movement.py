@@ -10,8 +10,6 @@ from ttsim.ops.formats import element_of
 from ttsim.ops.registry import Context, op, require
 from ttsim.ops.signature import results_like, typed
 
-_WIDTHS = {DType.F32: 32, DType.I32: 32, DType.U32: 32, DType.BF16: 16, DType.U16: 16}
-
 
 def _types(op: Op) -> tuple[TensorType, TensorType]:
     return next(op.inputs()).type, op.results[0].type
@@ -49,7 +47,8 @@ def convert(on: Context, input: Value) -> Value:
 @op("ttnn.bitcast_convert")
 def bitcast_convert(on: Context, input: Value) -> Value:
     before, after = on.type_of("input").dtype, on.result.dtype
-    require(_WIDTHS.get(before, 0) == _WIDTHS.get(after), f"it cannot read {before} as {after}", "operand-type")
+    plain = not (before.is_block_float or after.is_block_float)
+    require(plain and before.itemsize == after.itemsize > 1, f"it cannot read {before} as {after}", "operand-type")
     if before is after:
         return input
     if before is DType.BF16:

@@ -17,13 +17,6 @@ from ttsim.ops.formats import element_of
 from ttsim.runtime.dispatch.distribution import Distribution
 from ttsim.runtime.execution.storage import borrowed
 
-INTEGER_TYPES: dict[DType, type[np.integer]] = {
-    DType.I32: np.int32,
-    DType.U32: np.uint32,
-    DType.U16: np.uint16,
-    DType.U8: np.uint8,
-}
-
 
 def _converted(array: np.ndarray, port: Port, ideal: bool) -> np.ndarray:
     dtype = port.ref.type.dtype
@@ -36,8 +29,8 @@ def _converted(array: np.ndarray, port: Port, ideal: bool) -> np.ndarray:
             with np.errstate(over="ignore", invalid="ignore"):
                 return array.astype((Element.BF16 if narrow else Element.F32).dtype, order="C")
     elif array.dtype.kind in "iub":
-        if not np.can_cast(array.dtype, INTEGER_TYPES[dtype]) and array.size:
-            limits = np.iinfo(INTEGER_TYPES[dtype])
+        if not np.can_cast(array.dtype, dtype.numpy_name) and array.size:
+            limits = np.iinfo(dtype.numpy_name)
             for extreme in (int(array.min()), int(array.max())):
                 if not limits.min <= extreme <= limits.max:
                     raise InputError(f"input {port.name} holds {extreme}, which does not fit its type {dtype}")

@@ -16,8 +16,7 @@ from ttsim.errors import InputError
 from ttsim.graph.nodes import Element
 from ttsim.graph.value import Value, whole
 from ttsim.ir import Op, Port, TensorRef
-from ttsim.ops.formats import element_of
-from ttsim.runtime.calls.arrays import INTEGER_TYPES, viewed
+from ttsim.runtime.calls.arrays import viewed
 from ttsim.runtime.dispatch.actions import Compute, Import
 from ttsim.runtime.dispatch.distribution import Chip, Distribution, place_of
 from ttsim.runtime.execution.executor import Interceptor, Perform
@@ -109,8 +108,8 @@ class HookedTensor:
         return self._value
 
     @property
-    def _dtype(self) -> Any:
-        return INTEGER_TYPES.get(self.type.dtype, element_of(self.type.dtype).dtype)
+    def _dtype(self) -> str:
+        return "float32" if self.type.dtype.is_float else self.type.dtype.numpy_name
 
     def _pieces(self) -> np.ndarray:
         array = array_of(self._value, self._perform)

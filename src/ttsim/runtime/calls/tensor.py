@@ -11,7 +11,6 @@ from ttsim.device.memory import Allocation
 from ttsim.device.queue import Command, CommandQueue
 from ttsim.errors import InputError
 from ttsim.ir import Core, DType, Shape, TensorType
-from ttsim.runtime.calls.arrays import INTEGER_TYPES
 from ttsim.runtime.dispatch.actions import Export
 from ttsim.runtime.dispatch.distribution import Chip, Distribution, place_of
 from ttsim.runtime.dispatch.handles import Handle
@@ -33,7 +32,7 @@ def read_back(mesh: Mesh, handle: Handle, distribution: Distribution | None, que
 def collected(landing: Buffer) -> np.ndarray:
     array, landing.contents = to_numpy(landing.contents), None
     dtype = landing.type.dtype
-    return array.astype(INTEGER_TYPES[dtype]) if dtype in (DType.U8, DType.U16) else array
+    return array.astype(dtype.numpy_name) if dtype in (DType.U8, DType.U16) else array
 
 
 class Tensor:
