@@ -50,3 +50,13 @@ def test_a_function_gets_each_chips_operands_and_the_attributes_and_serves_one_m
 def test_mistakes_are_named(ops, match):
     with pytest.raises(ttsim.InputError, match=match):
         model_of("neg", [X.shape], input=X, options={"ops": ops})[0].run(X)
+
+
+def test_a_supplied_copy_sees_what_its_target_holds():
+    def accumulate(src, dst):
+        dst += src
+
+    sketch = Sketch()
+    source, target = sketch.input(on_device(X.shape)), sketch.input(on_device(X.shape))
+    sketch.op("copy", src=source, dst=target)
+    assert_same(sketch.model(target, ops={"ttnn.copy": accumulate}).run(X, 10 * X)[0], 11 * X)

@@ -292,3 +292,11 @@ def test_a_split_may_name_an_input_by_its_place():
     result = main.op("neg", local, input=main.input(local, (4, 4), name="x"))
     model = main.model((result, (4, 4)), split={"arg0": (1, 0), "output0": (1, 0)})
     np.testing.assert_array_equal(model.upload(X[:4, :4])[0].on_chip((0, 1)), X[2:4, :2])
+
+
+def test_a_write_from_the_host_does_not_convert():
+    main = Sketch()
+    target = main.input(on_device((2, 3)))
+    main.op("write_tensor", host_tensor=main.input(on_host((2, 3), DType.F32)), device_tensor=target)
+    with pytest.raises(ttsim.DeviceFault, match="host_tensor is f32, but must be bf16"):
+        main.model(target).run(*np.ones((2, 2, 3), np.float32))

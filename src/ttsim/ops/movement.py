@@ -58,12 +58,12 @@ def bitcast_convert(on: Context, input: Value) -> Value:
     return input.copied(element_of(after))
 
 
-@op("ttnn.copy", mutates=["dst"])
+@op("ttnn.copy", mutates=["dst"], replaces=True)
 def copy(on: Context, src: Value, dst: Value) -> Value:
     return src
 
 
-@op("ttnn.write_tensor", mutates=["device_tensor"], tuning=["blocking", "cq_id"])
+@op("ttnn.write_tensor", mutates=["device_tensor"], replaces=True, tuning=["blocking", "cq_id"])
 def write_tensor(on: Context, host_tensor: Value, device_tensor: Value) -> Value:
     typed(on, [on.type_of("device_tensor").dtype], "host_tensor")
     return host_tensor

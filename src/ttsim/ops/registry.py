@@ -73,17 +73,19 @@ class Definition:
 
     `tuning` attributes change no value, and are not passed. `shares` names the operand whose buffer the result is on
     the card, if any: as a view that needs no work or, with `overwrites`, as the place that the result is written to.
+    An op that `replaces` what it mutates sets that whole, from its first operand, and never reads the old value.
     An `ordered` op acts on the host. It takes a `token` and gives a new one last, which keeps such ops in order.
     """
 
     function: Callable[..., Any]
-    tuning: frozenset[str]
-    mutates: tuple[str, ...]
-    shares: Callable[[Op], str | None] | None
-    overwrites: bool
-    ordered: bool
-    parameters: frozenset[str]
-    required: frozenset[str]
+    tuning: frozenset[str] = frozenset()
+    mutates: tuple[str, ...] = ()
+    replaces: bool = False
+    shares: Callable[[Op], str | None] | None = None
+    overwrites: bool = False
+    ordered: bool = False
+    parameters: frozenset[str] = frozenset()
+    required: frozenset[str] = frozenset()
 
     def objections(self, op: Op) -> Iterator[str]:
         """Why this op cannot run, as far as names tell."""
@@ -141,6 +143,7 @@ def op(
     *names: str,
     tuning: Sequence[str] = (),
     mutates: Sequence[str] = (),
+    replaces: bool = False,
     shares: Callable[[Op], str | None] | None = None,
     overwrites: bool = False,
     ordered: bool = False,
@@ -153,7 +156,7 @@ def op(
         known = frozenset(parameter.name for parameter in parameters)
         for name in names:
             DEFINITIONS[name] = Definition(
-                function, frozenset(tuning), tuple(mutates), shares, overwrites, ordered, known, required
+                function, frozenset(tuning), tuple(mutates), replaces, shares, overwrites, ordered, known, required
             )
         return function
 

@@ -28,7 +28,7 @@ class Supplied(Definition):
         if not callable(function):
             raise InputError(f"the implementation of {name} must be a function, not {type(function).__name__}")
         mutates = DEFINITIONS[name].mutates if name in DEFINITIONS else ()
-        return cls(function, frozenset(), mutates, None, False, False, frozenset(), frozenset())
+        return cls(function, mutates=mutates)
 
     def objections(self, op: Op) -> Iterator[str]:
         return iter(())

@@ -12,7 +12,7 @@ from functools import partial
 from ttsim.device.buffer import Buffer
 from ttsim.device.queue import Command, CommandQueue
 from ttsim.errors import DeviceFault
-from ttsim.ir import Binary, BufferType, Op, Program, TensorRef
+from ttsim.ir import Binary, BufferType, Op, Program, TensorRef, TensorType
 from ttsim.ops import DEFINITIONS
 from ttsim.ops.host_access import HostAccess
 from ttsim.ops.registry import Context, Definition, Numerics, require
@@ -27,7 +27,7 @@ from ttsim.runtime.dispatch.pool import Pool
 from ttsim.runtime.execution.script import FORWARD
 
 # Stands for an op that ttsim cannot compute. Only a dry run gets as far as one, and it needs just the declared results.
-_UNDEFINED = Definition(lambda on: (), frozenset(), (), None, False, False, frozenset(), frozenset())
+_UNDEFINED = Definition(lambda on: ())
 _FILE_OPS = ("ttnn.dump_tensor", "ttnn.load_tensor")
 _CONVOLUTIONS = ("ttnn.conv1d", "ttnn.conv2d", "ttnn.conv_transpose2d")
 
@@ -145,12 +145,13 @@ class Dispatcher:
         if len(on_host) == 2 or (op.name in _FILE_OPS and work is Work.DEVICE):
             queue.refuse_in_capture("a tensor moves between host and device")
         step = self.announce(op, work, reads, writes)
-        if op.name in ("ttnn.copy", "ttnn.write_tensor"):
-            reads = reads[0], reads[0]  # What the target held plays no part, so the work that made it can be left out.
+        if definition.replaces:
+            # What the target held plays no part, so the work that made it can be left out.
+            reads = reads[:1] * len(reads)
         self.mesh.hazards.accessed(op.name, op.location, reads, writes)
         if definition.ordered:
             reads, writes = (*reads, self.mesh.host_token), (*writes, self.mesh.host_token)
-        if op.name == "ttnn.write_tensor" and operands[0].type.shape == written[0].type.shape:
+        if definition.replaces and work is Work.TRANSFER and _hold_alike(operands[0].type, written[0].type):
             command = Command(FORWARD, reads[:1], writes, self._lasting)
         else:
             check = check_for(step.on, reads)
@@ -206,6 +207,10 @@ class Dispatcher:
             if lasting:
                 mesh.changed()
         pool.put(op.results, mesh.constants[key])
+
+
+def _hold_alike(first: TensorType, second: TensorType) -> bool:
+    return (first.shape, first.dtype) == (second.shape, second.dtype)
 
 
 CONTROL_OPS: dict[str, Callable[[Dispatcher, Op, Pool], None]] = {
