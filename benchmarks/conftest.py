@@ -2,9 +2,9 @@
 
 import statistics
 import time
-from pathlib import Path
 
 import pytest
+from reference import shared_or_skip
 
 _LINES = pytest.StashKey[list]()
 
@@ -58,9 +58,7 @@ def torch():
 @pytest.fixture
 def corpus(monkeypatch):
     """The shared corpus's folder, with its reader and its PyTorch models importable."""
-    shared = Path(__file__).parents[2] / "shared"
-    if not shared.is_dir():
-        pytest.skip("needs the shared corpus")
+    shared = shared_or_skip()
     for folder in ("corpus", "peers"):
         monkeypatch.syspath_prepend(shared / folder)
     return shared / "corpus"

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from reference import shared_or_skip
 
 CASES = Path(__file__).parent / "data" / "cases"
 
@@ -24,11 +25,7 @@ settings.load_profile("ttsim")
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of reference material beside the checkout, which is too large to ship."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not (folder / "corpus").is_dir():
-        pytest.skip("needs the reference corpus, in a folder `shared` beside the checkout")
-    return folder
+    return shared_or_skip()
 
 
 @dataclass

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reference import SHARED
 
 from ttsim.device.tensorbin import read_from, read_tensorbin, write_to
 from ttsim.errors import InputError
@@ -13,7 +14,7 @@ from ttsim.ir import DType
 
 RECORDED = Path(__file__).parents[1] / "data" / "tensorbin"
 FILES = sorted(RECORDED.glob("*.tensorbin"))
-EXPORTED = sorted((Path(__file__).parents[3] / "shared" / "corpus" / "wild" / "tensorbin").glob("*.tensorbin"))
+EXPORTED = sorted((SHARED / "corpus" / "wild" / "tensorbin").glob("*.tensorbin"))
 
 
 def bits(array):
