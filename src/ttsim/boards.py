@@ -64,6 +64,6 @@ BOARDS = tuple(_SYSTEMS)
 
 
 def system_of(name: str) -> SystemDesc:
-    if name not in _SYSTEMS:
+    if name not in BOARDS:
         raise InputError(f"there is no board {name!r}; expected one of {', '.join(BOARDS)}")
     return _SYSTEMS[name]

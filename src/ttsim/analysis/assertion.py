@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ttsim.analysis.compare import Comparison, compare
+from ttsim.arguments import check_numbers
 from ttsim.errors import InputError
 from ttsim.runtime.calls.tensor import Tensor
 from ttsim.tensors.sources import open_given
@@ -22,6 +23,7 @@ def assert_matches(
     Each side is a tensor or a list of them. `expected`, or any item of it, may also be a file or a folder.
     """
     __tracebackhide__ = True
+    check_numbers(pcc=pcc, atol=atol or 0, rtol=rtol or 0)
     outputs = [_array(item, "an output") for item in _items(actual)]
     references = [array for item in _items(expected) for array in _references(item)]
     if len(outputs) != len(references) or not outputs:

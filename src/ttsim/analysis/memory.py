@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from ttsim.analysis.memory_ledger import Bookkeeper, Ledger, Moment
-from ttsim.boards import system_of
+from ttsim.analysis.subject import dry_run_of
 from ttsim.device.tenants import Tenant
 from ttsim.errors import OutOfMemory
-from ttsim.ir import Arch, Binary, BufferType, Core
-from ttsim.loader import read_binary
+from ttsim.ir import Arch, BufferType, Core
+from ttsim.loader import Loadable
 from ttsim.runtime.calls.collector import collector_paused
-from ttsim.runtime.calls.dry_run import DryRun
+from ttsim.runtime.calls.model import Model
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,9 @@ class MemoryReport:
 
 
 def memory(
-    model: str | os.PathLike[str] | Binary,
+    model: Loadable | Model,
     *,
-    program: int | str = 0,
+    program: int | str | None = None,
     board: str | None = None,
     keep_inputs: bool = False,
 ) -> MemoryReport:
@@ -86,8 +85,7 @@ def memory(
     With `keep_inputs` the caller holds on to every input, so the program's own frees of them do nothing. A fault
     other than a lack of memory is raised.
     """
-    binary = model if isinstance(model, Binary) else read_binary(model, board)
-    run = DryRun(binary, program, system=system_of(board) if board else None, keep_inputs=keep_inputs)
+    run = dry_run_of(model, program, board, keep_inputs=keep_inputs)
     books, fault = Bookkeeper(run.mesh.memory), None
     try:
         with collector_paused():

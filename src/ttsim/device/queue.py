@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from ttsim.arguments import check_type
 from ttsim.device.buffer import Buffer
 from ttsim.device.races import RaceFinder
 from ttsim.errors import DeviceFault
@@ -64,6 +65,7 @@ class CommandQueue:
 
     def wait_for(self, event: Event) -> None:
         """Hold back this queue's later commands, but not the host, until the event happens."""
+        check_type("an event", event, Event, "what a queue's `record_event()` gave")
         self.refuse_in_capture("an event is waited for")
         self.pending.append(_Wait(event))
 

@@ -1,5 +1,5 @@
 """File to internal form."""
 
-from ttsim.loader.entry import read_binary, read_file
+from ttsim.loader.entry import Loadable, read_binary, read_file
 
-__all__ = ["read_binary", "read_file"]
+__all__ = ["Loadable", "read_binary", "read_file"]

@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from ttsim import boards, ir
+from ttsim.arguments import check_type
 from ttsim.errors import FormatError, InputError, UnsupportedError
 from ttsim.loader.binary import UnknownRevision, read_flatbuffer, read_identity, read_system
 from ttsim.loader.spelling import printable
@@ -31,17 +33,27 @@ _FOREIGN = {
 }
 
 
-def read_binary(path: str | os.PathLike[str], board: str | None = None) -> ir.Binary:
+Loadable = str | os.PathLike[str] | bytes | bytearray | memoryview | ir.Binary
+
+
+def read_binary(source: Loadable, board: str | None = None) -> ir.Binary:
     """Read and check a `.ttnn` binary, the text of a TTNN module, or a serialised tt-xla executable.
 
-    `board` names the system for a text that describes none. Raises `FormatError` or `UnsupportedError`.
+    `source` is the file's path or its bytes; what is read already is given back. `board` names the system for a text
+    that describes none. Raises `FormatError` or `UnsupportedError`.
     """
-    name = printable(os.fspath(path))
-    return _program(_contents(Path(path), name), name, board)
+    if isinstance(source, ir.Binary):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        name = "the data given"
+        return _program(_read(io.BytesIO(source), name), name, board)
+    check_type("a model", source, str | os.PathLike, "a path, the bytes of a file or a model's `.binary`")
+    name = printable(os.fspath(source))
+    return _program(_contents(Path(source), name), name, board)
 
 
 def read_file(path: str | os.PathLike[str], board: str | None = None) -> ir.Binary | ir.SystemDesc:
-    """As `read_binary`, but a `.ttsys` file is read too."""
+    """As `read_binary` of a path, but a `.ttsys` file is read too."""
     name = printable(os.fspath(path))
     data = _contents(Path(path), name)
     if _identifier(data) != _SYSTEM:
@@ -118,23 +130,27 @@ def _decoded(data: bytes) -> str:
 
 
 def _contents(path: Path, name: str) -> bytes:
-    """The file's bytes. A foreign file is refused from its header, however large it is."""
     try:
         if not path.is_file():
             problem = "is a folder" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
             raise FormatError(f"{name} {problem}; {_EXPECTED}")
         with path.open("rb") as file:
-            header = file.read(_HEADER_BYTES)
-            _check_header(header, name)
-            size = file.seek(0, os.SEEK_END)
-            if _identifier(header) in (_BINARY, _SYSTEM):
-                size = min(size, _stated_size(header))
-            if size > _LARGEST_FILE:
-                raise FormatError(f"{name} has {size:,} bytes; the limit is {_LARGEST_FILE:,}")
-            file.seek(0)
-            return file.read(max(size, _FLATBUFFER.size))
+            return _read(file, name)
     except OSError as error:
         raise FormatError(f"{name} cannot be read: {error.strerror}") from None
+
+
+def _read(file: BinaryIO, name: str) -> bytes:
+    """The file's bytes. A foreign file is refused from its header, however large it is."""
+    header = file.read(_HEADER_BYTES)
+    _check_header(header, name)
+    size = file.seek(0, os.SEEK_END)
+    if _identifier(header) in (_BINARY, _SYSTEM):
+        size = min(size, _stated_size(header))
+    if size > _LARGEST_FILE:
+        raise FormatError(f"{name} has {size:,} bytes; the limit is {_LARGEST_FILE:,}")
+    file.seek(0)
+    return file.read(max(size, _FLATBUFFER.size))
 
 
 def _check_header(header: bytes, name: str) -> None:

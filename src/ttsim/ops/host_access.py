@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ttsim.arguments import check_numbers, check_type
 from ttsim.errors import InputError
 from ttsim.sandbox.folder import Folder
 
@@ -31,6 +33,8 @@ class HostAccess:
     trust_cpu_code: bool = False
 
     def __post_init__(self) -> None:
+        check_type("folder", self.folder, str | PathLike | None, "a path")
+        check_numbers(cpu_seconds=self.cpu_seconds or 0)
         if self.cpu_seconds is not None and not 0 < self.cpu_seconds <= _MOST_SECONDS:
             raise InputError(f"cpu_seconds must be above 0 and at most {_MOST_SECONDS}, not {self.cpu_seconds}")
         if self.cpu_memory is not None and not (isinstance(self.cpu_memory, int) and self.cpu_memory > 0):

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from ttsim.arguments import check_type
 from ttsim.ir import Program
 from ttsim.tensors.binding import bind_inputs
 from ttsim.tensors.sources import open_given
 
 
+@runtime_checkable
 class _Loaded(Protocol):
     @property
     def program(self) -> Program: ...
@@ -32,6 +34,7 @@ class Inputs(list[np.ndarray]):
 
 def bind(model: _Loaded, /, *sources: Any, **named: Any) -> Inputs:
     """The inputs for `model.run(*inputs)` or `upload`, from files, folders, state dicts and arrays."""
+    check_type("bind's first argument", model, _Loaded, "a model from `ttsim.load`")
     chips = math.prod(model.program.mesh_shape)
     offers = [open_given(source, None, "input", chips) for source in sources]
     offers += [open_given(source, name, "input", chips) for name, source in named.items()]

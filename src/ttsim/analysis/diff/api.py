@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ttsim.analysis.diff.builds import BuildStudy
@@ -12,20 +12,18 @@ from ttsim.analysis.diff.matching import match_ports
 from ttsim.analysis.diff.precision import PrecisionStudy
 from ttsim.analysis.diff.report import DiffReport, conclude
 from ttsim.analysis.diff.study import Study
+from ttsim.arguments import check_integers, check_numbers, check_type
 from ttsim.errors import InputError
-from ttsim.ir import Binary
-from ttsim.loader import read_binary
+from ttsim.loader import Loadable, read_binary
 from ttsim.ops.registry import Numerics
 from ttsim.runtime.calls.model import Model
 from ttsim.tensors.api import bind
 from ttsim.tensors.drawing import draw_inputs
 
-Build = str | os.PathLike[str] | Binary
-
 
 def diff(
-    model: Build,
-    other: Build | None = None,
+    model: Loadable,
+    other: Loadable | None = None,
     *,
     inputs: Sequence[Any] | Mapping[str, Any] | str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -40,11 +38,17 @@ def diff(
 
     `inputs` are what `ttsim.bind` takes, for `model`; without them they are drawn. `options` are `Model`'s.
     """
-    if not all(isinstance(build, str | os.PathLike | Binary | None) for build in (model, other)):
-        raise InputError("diff takes the path of a binary, or a model's `.binary`")
+    check_integers(seed=seed, suspects=suspects)
+    check_numbers(min_pcc=min_pcc)
+    if seed < 0:
+        raise InputError(f"seed must not be negative, but is {seed}")
+    check_type("ideal", ideal, Collection, "a pattern or a list of them")
+    patterns = [ideal] if isinstance(ideal, str) else list(ideal)
+    for pattern in patterns:
+        check_type("a pattern", pattern, str, 'text, such as "13" or "matmul"')
     if unusable := sorted(options.keys() & {"hooks", "mesh"}):
         raise InputError(f"diff runs a model on a mesh and with hooks of its own, so it takes no `{unusable[0]}`")
-    binaries = [b if isinstance(b, Binary) else read_binary(b, board) for b in (model, other) if b is not None]
+    binaries = [read_binary(build, board) for build in ([model] if other is None else [model, other])]
 
     def arrays_for(first: Model) -> Sequence[Any]:
         if inputs is None:
@@ -52,7 +56,7 @@ def diff(
         return bind(first, *inputs) if isinstance(inputs, list | tuple) else bind(first, inputs)
 
     loaders = [lambda hooks, binary=binary: Model(binary, hooks=hooks, **options) for binary in binaries]
-    study = prepare(loaders, arrays_for, [ideal] if isinstance(ideal, str) else ideal)
+    study = prepare(loaders, arrays_for, patterns)
     return conclude(study, output, suspects, min_pcc, options.get("progress") or (lambda _: None))
 
 

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ttsim.arguments import check_type
 from ttsim.errors import InputError
 from ttsim.ir import Arch
 
@@ -72,6 +73,7 @@ class Constants(NamedTuple):
 
 def read_constants(path: str | os.PathLike[str] | None = None) -> Constants:
     """Those in `path`, or else ttsim's own."""
+    check_type("constants", path, str | os.PathLike | None, "a path")
     path = _SHIPPED if path is None else Path(path)
     try:
         with path.open("rb") as file:

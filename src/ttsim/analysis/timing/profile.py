@@ -8,16 +8,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ttsim.analysis.subject import dry_run_of
 from ttsim.analysis.timing.constants import Constants, read_constants
 from ttsim.analysis.timing.costs import Cost, Estimator
 from ttsim.analysis.timing.demand import Bound
 from ttsim.analysis.timing.fabric import Traffic
 from ttsim.analysis.timing.timeline import Recorder, Slot, Step, Total, schedule, total
-from ttsim.boards import system_of
-from ttsim.ir import Binary, ChipDesc, Op
-from ttsim.loader import read_binary
+from ttsim.ir import ChipDesc, Op
+from ttsim.loader import Loadable
 from ttsim.runtime.calls.collector import collector_paused
-from ttsim.runtime.calls.dry_run import DryRun
+from ttsim.runtime.calls.model import Model
 from ttsim.runtime.dispatch.observer import Phase
 
 FIDELITIES = ("", "LoFi", "HiFi2", "HiFi3", "HiFi4")
@@ -148,9 +148,9 @@ class Profile:
 
 
 def profile(
-    model: str | os.PathLike[str] | Binary,
+    model: Loadable | Model,
     *,
-    program: int | str = 0,
+    program: int | str | None = None,
     board: str | None = None,
     constants: str | os.PathLike[str] | None = None,
 ) -> Profile:
@@ -159,8 +159,7 @@ def profile(
     `constants` is a file from a recalibration. A fault that shapes alone show, such as a lack of memory, is raised.
     """
     numbers = read_constants(constants)
-    binary = model if isinstance(model, Binary) else read_binary(model, board)
-    run = DryRun(binary, program, system=system_of(board) if board else None)
+    run = dry_run_of(model, program, board)
     recorder = Recorder(Estimator(run.mesh.system, numbers))
     with collector_paused():
         run.run(recorder)

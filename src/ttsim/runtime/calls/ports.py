@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
+from ttsim.arguments import check_type
 from ttsim.errors import InputError
 from ttsim.ir import Binary, Port, Program
 from ttsim.runtime.dispatch.distribution import Distribution, Split
@@ -12,6 +13,7 @@ from ttsim.runtime.dispatch.distribution import Distribution, Split
 
 def entry_point(binary: Binary, wanted: int | str) -> Program:
     """The public program with this index or name."""
+    check_type("program", wanted, str | SupportsIndex, "an index or a name")
     numbered = list(enumerate(binary.programs))
     program = next((program for number, program in numbered if wanted in (number, program.name)), None)
     if program and not program.private:
@@ -29,10 +31,12 @@ class Ports:
     """A program's inputs and outputs. Each goes by its name, and by its place, as `arg<i>` or `output<i>`."""
 
     def __init__(self, program: Program, split: Mapping[str, Split]) -> None:
+        check_type("split", split, Mapping, 'a dict such as {"x": (0, 1)}')
         self._ports = program.inputs
         self._numbers, output_numbers = _numbers(program.inputs, "arg"), _numbers(program.outputs, "output")
         if unknown := split.keys() - self._numbers.keys() - output_numbers.keys():
-            raise InputError(f"a split is given for {', '.join(sorted(unknown))}, but no input or output has that name")
+            names = ", ".join(sorted(map(str, unknown)))
+            raise InputError(f"a split is given for {names}, but no input or output has that name")
 
         def distributions(ports: Sequence[Port], numbers: Mapping[str, int]) -> list[Distribution]:
             placed = {numbers[name]: axes for name, axes in split.items() if name in numbers}

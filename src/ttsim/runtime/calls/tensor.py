@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from ttsim.arguments import as_pair
 from ttsim.device.buffer import Buffer
 from ttsim.device.memory import Allocation
 from ttsim.device.queue import Command, CommandQueue
@@ -33,6 +34,10 @@ def collected(landing: Buffer) -> np.ndarray:
     array, landing.contents = to_numpy(landing.contents), None
     dtype = landing.type.dtype
     return array.astype(dtype.numpy_name) if dtype in (DType.U8, DType.U16) else array
+
+
+def _core(given: tuple[int, int]) -> Core:
+    return Core(*as_pair("a core", given, "(x, y)"))
 
 
 class Tensor:
@@ -90,13 +95,13 @@ class Tensor:
 
     def shard(self, core: tuple[int, int], chip: Chip = 0) -> np.ndarray:
         """The values that the core at (x, y) holds of a sharded tensor. DRAM bank n is (n, 0)."""
-        return self.allocation.placement.shard(self.on_chip(chip), Core(*core))
+        return self.allocation.placement.shard(self.on_chip(chip), _core(core))
 
     def raw(self, core: tuple[int, int], chip: Chip = 0) -> bytes:
         """The bytes from the tensor's address on, in that core's L1 or that DRAM bank, in hardware order."""
         if self.ideal:
             raise InputError("with ideal numerics values are not rounded, so they have no bytes on the card")
-        return self.allocation.placement.raw(self.on_chip(chip), Core(*core))
+        return self.allocation.placement.raw(self.on_chip(chip), _core(core))
 
     def check_intact(self, name: str) -> None:
         buffer = self.handle.buffer

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from ttsim.arguments import as_pair, check_type
 from ttsim.errors import FormatError, InputError
 from ttsim.graph.layout import Layout
 from ttsim.graph.nodes import Element, Input
@@ -23,7 +27,8 @@ Chip = int | tuple[int, int]
 def place_of(chip: Chip, mesh: tuple[int, int]) -> tuple[int, int]:
     """A chip is its (row, column), or its number in row-major order."""
     rows, columns = mesh
-    row, column = chip if isinstance(chip, tuple) else divmod(chip, columns)
+    place = divmod(chip, columns) if isinstance(chip, int | np.integer) else chip
+    row, column = as_pair("a chip", place, "its (row, column) or its number")
     if not (0 <= row < rows and 0 <= column < columns):
         raise InputError(f"the {rows}x{columns} mesh has no chip {chip}")
     return row, column
@@ -52,6 +57,7 @@ class Distribution:
         found = cls(name, whole, local, mesh, choices)
         if chosen is None:
             return found
+        check_type(f"the split of {name}", chosen, Collection, "a pair, with a tensor axis or None for each mesh axis")
         given = tuple(axis if size > 1 else None for axis, size in zip(chosen, mesh, strict=False))
         if len(chosen) != 2 or given not in choices:
             raise InputError(f"{name} cannot be split as {chosen}: its shapes allow {found._options()}")
