@@ -5,8 +5,9 @@ Every result element is summed in the order of K alone, so the bits depend on no
 
 from __future__ import annotations
 
+from ttsim.kernels.compression import expanded
 from ttsim.kernels.memory import call, prefetch, read32, store, store_part, vector_reader, vector_writer, word
-from ttsim.kernels.records import Matmul, Pack, Segment
+from ttsim.kernels.records import Compressed, Matmul, Pack, Segment
 from ttsim.kernels.rounding import away
 from ttsim.kernels.simd import Kernel, Vector, bits, dot_pairs, floats, fma, inlined, splatter
 
@@ -26,45 +27,64 @@ def _dot_pairs_portably(total: Vector, left: Vector, right: Vector) -> Vector:
     return _dot_singles(_dot_singles(total, left & -0x10000, right & -0x10000), left << 16, right << 16)
 
 
-def _tile_multiplier(dot: Vector, width: int) -> Vector:
+@inlined
+def _raised(total: Vector, add: int) -> Vector:
+    return floats(bits(total) + add)
+
+
+@inlined
+def _cut(total: Vector, keep: int) -> Vector:
+    return floats(bits(total) & keep)
+
+
+def _tile_multiplier(dot: Vector, width: int, compressed: bool) -> Vector:
     splat, load, step_bytes = splatter(width), vector_reader(4, width), 4 * width
     lines = step_bytes // 64
 
     @inlined
     def multiply(
         rows: int, count: int, left: int, table: int, right: int, segment: int, tile: int, ahead: int, pace: int
-    ) -> tuple[int, int]:
+    ) -> tuple[int, int, int]:
         """Sum `rows` rows in registers until a segment banks them, into `tile`; returns where K has got to.
 
-        `rows` is a constant wherever this is inlined. Rows beyond `count` repeat the last one.
+        `rows` is a constant wherever this is inlined. Rows beyond `count` repeat the last one. `ahead` is the next
+        address to prefetch or, in a compressed panel, that of the next step's key.
         """
         last = count - 1
         a0, a1 = left + word(table, 0), left + word(table, 3 * min(1, last))
         a2, a3 = left + word(table, 3 * min(2, last)), left + word(table, 3 * min(3, last))
         a4, a5 = left + word(table, 3 * min(4, last)), left + word(table, 3 * min(5, last))
-        c0 = c1 = c2 = c3 = c4 = c5 = floats(splat(0))
+        a6, a7 = left + word(table, 3 * min(6, last)), left + word(table, 3 * min(7, last))
+        c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = floats(splat(0))
         banked = 0
         while not banked:
             at = word(segment, Segment.OFFSET)
             end = at + 4 * word(segment, Segment.STEPS)
             while at < end:
-                b = load(right)
                 for line in range(lines):
-                    prefetch(ahead + line * pace)
+                    prefetch(right + _STREAM_AHEAD + 64 * line if compressed else ahead + line * pace)
+                if compressed:
+                    (b, right), ahead = expanded(right, ahead), ahead + 1
+                else:
+                    b, right, ahead = load(right), right + step_bytes, ahead + lines * pace
                 c0 = dot(c0, splat(read32(a0 + at)), b)
                 if rows > 1:
                     c1 = dot(c1, splat(read32(a1 + at)), b)
                 if rows > 2:
                     c2, c3 = dot(c2, splat(read32(a2 + at)), b), dot(c3, splat(read32(a3 + at)), b)
                 if rows > 4:
-                    c4, c5 = dot(c4, splat(read32(a4 + at)), b), dot(c5, splat(read32(a5 + at)), b)
-                at, right, ahead = at + 4, right + step_bytes, ahead + lines * pace
+                    c4 = dot(c4, splat(read32(a4 + at)), b)
+                if rows > 5:
+                    c5 = dot(c5, splat(read32(a5 + at)), b)
+                if rows > 6:
+                    c6, c7 = dot(c6, splat(read32(a6 + at)), b), dot(c7, splat(read32(a7 + at)), b)
+                at += 4
             add, keep, banked = word(segment, Segment.ADD), word(segment, Segment.KEEP), word(segment, Segment.BANK)
             if add:
-                c0, c1, c2 = floats(bits(c0) + add), floats(bits(c1) + add), floats(bits(c2) + add)
-                c3, c4, c5 = floats(bits(c3) + add), floats(bits(c4) + add), floats(bits(c5) + add)
-            c0, c1, c2 = floats(bits(c0) & keep), floats(bits(c1) & keep), floats(bits(c2) & keep)
-            c3, c4, c5 = floats(bits(c3) & keep), floats(bits(c4) & keep), floats(bits(c5) & keep)
+                c0, c1, c2, c3 = _raised(c0, add), _raised(c1, add), _raised(c2, add), _raised(c3, add)
+                c4, c5, c6, c7 = _raised(c4, add), _raised(c5, add), _raised(c6, add), _raised(c7, add)
+            c0, c1, c2, c3 = _cut(c0, keep), _cut(c1, keep), _cut(c2, keep), _cut(c3, keep)
+            c4, c5, c6, c7 = _cut(c4, keep), _cut(c5, keep), _cut(c6, keep), _cut(c7, keep)
             segment += _SEGMENT_BYTES
         store(tile, c0)
         if rows > 1:
@@ -74,17 +94,21 @@ def _tile_multiplier(dot: Vector, width: int) -> Vector:
             store(tile + 3 * step_bytes, c3)
         if rows > 4:
             store(tile + 4 * step_bytes, c4)
+        if rows > 5:
             store(tile + 5 * step_bytes, c5)
-        return right, segment
+        if rows > 6:
+            store(tile + 6 * step_bytes, c6)
+            store(tile + 7 * step_bytes, c7)
+        return right, segment, ahead
 
     return multiply
 
 
-def matmul(size: int, width: int, has_pair_dot: bool) -> Kernel:
+def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool) -> Kernel:
     """Multiplies elements of `size` bytes, on panels that are `width` columns wide."""
-    multiply = _tile_multiplier(
-        _dot_singles if size == 4 else dot_pairs if has_pair_dot else _dot_pairs_portably, width
-    )
+    dot = _dot_singles if size == 4 else dot_pairs if has_pair_dot else _dot_pairs_portably
+    multiply = _tile_multiplier(dot, width, compressed)
+    tile_rows = Compressed.TILE_ROWS if compressed else Matmul.TILE_ROWS
     load, step_bytes = vector_reader(4, width), 4 * width
     read_words, read_halves = vector_reader(4, width, partial=True), vector_reader(2, width, partial=True)
     write_halves, write_some_halves = vector_writer(2), vector_writer(2, partial=True)
@@ -130,24 +154,31 @@ def matmul(size: int, width: int, has_pair_dot: bool) -> Kernel:
         # One tile streams the panel from memory. Several share the work of fetching the next panel, in time for it.
         row = part * word(record, Matmul.ROWS_PER_TASK)
         end = min(row + word(record, Matmul.ROWS_PER_TASK), word(record, Matmul.ROWS))
-        tiles = (end - row + Matmul.TILE_ROWS - 1) // Matmul.TILE_ROWS
+        tiles = (end - row + tile_rows - 1) // tile_rows
         pace = 0 if packer else (64 + tiles - 1) // tiles
-        lead = 0 if packer else _STREAM_AHEAD if tiles == 1 else panel_bytes
-        fetch = panel_start + lead
-        while row < end:
-            count = 4 if end - row == 8 else min(end - row, Matmul.TILE_ROWS)
+        fetch = panel_start + (0 if packer else _STREAM_AHEAD if tiles == 1 else panel_bytes)
+        if compressed:
+            directory = word(record, Matmul.RIGHT) + word(record, Matmul.ALL_PANELS) * panel_bytes
+            fetch = word(record, Matmul.RIGHT) + word(directory, slot)
+            panel_start = fetch + panel_bytes // Compressed.LONGEST_STEP
+        for tiles_left in range(tiles, 0, -1):
+            # The last tiles share their rows evenly, since one of under four rows would wait for its panel.
+            count = tile_rows if tiles_left > 3 else (end - row + tiles_left - 1) // tiles_left
             table = word(record, Matmul.ROW_TABLE) + _ENTRY_BYTES * row
-            right, segment, tile = panel_start, word(record, Matmul.FIRST_SEGMENT), scratch
+            right, segment, tile, ahead = panel_start, word(record, Matmul.FIRST_SEGMENT), scratch, fetch
             while segment < word(record, Matmul.END_SEGMENT):
-                ahead = fetch + (right - panel_start) * pace // 64
-                if count > 4:
-                    right, segment = multiply(6, count, left, table, right, segment, tile, ahead, pace)
+                if compressed and count > 6:
+                    right, segment, ahead = multiply(8, count, left, table, right, segment, tile, ahead, pace)
+                elif count > 5:
+                    right, segment, ahead = multiply(6, count, left, table, right, segment, tile, ahead, pace)
+                elif count > 4:
+                    right, segment, ahead = multiply(5, count, left, table, right, segment, tile, ahead, pace)
                 elif count > 2:
-                    right, segment = multiply(4, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(4, count, left, table, right, segment, tile, ahead, pace)
                 elif count > 1:
-                    right, segment = multiply(2, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(2, count, left, table, right, segment, tile, ahead, pace)
                 else:
-                    right, segment = multiply(1, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(1, count, left, table, right, segment, tile, ahead, pace)
                 if tile != scratch:
                     bank(record, scratch, tile, count)
                 tile = scratch + Matmul.TILE_BYTES

@@ -90,6 +90,18 @@ class Pack:
 
 
 @_constants
+class Compressed:
+    """COUNT compressed panels. After the room that they would need at their longest comes a table of their offsets.
+
+    PLAIN is the record of the PACK_KERNEL that makes the plain panels or, for expanding, where those go.
+    """
+
+    PANELS, PLAIN, STEPS, COUNT, TASKS, PACK_KERNEL = range(6)
+    WIDTH, TILE_ROWS = 2 * LANES, 8
+    LONGEST_STEP = 4 * WIDTH + 1
+
+
+@_constants
 class Matmul:
     """A task is some rows of one panel of one batch.
 
@@ -99,7 +111,7 @@ class Matmul:
 
     LEFT, RIGHT, RESULT, BIAS, BATCH_TABLE, ROW_TABLE, FIRST_SEGMENT, END_SEGMENT, PACK_KERNEL = range(9)
     ROWS, COLUMNS, PANELS, PANEL_BYTES, ROWS_PER_TASK, ROW_TASKS, RESULT_BYTES, BIAS_BYTES = range(9, 17)
-    SPILL_ADD, SPILL_KEEP = 17, 18
+    SPILL_ADD, SPILL_KEEP, ALL_PANELS = 17, 18, 19
     TILE_ROWS = 6
     TILE_BYTES = 2048
     SCRATCH_BYTES = 2 * TILE_BYTES

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 Vector = Any
 Kernel = Callable[[int, int, int], int]
 
-_ELEMENTS = {"f32": ir.FloatType(), "i32": ir.IntType(32), "i1": ir.IntType(1)}
+_ELEMENTS = {"f32": ir.FloatType(), "i32": ir.IntType(32), "i8": ir.IntType(8), "i1": ir.IntType(1)}
 INT32 = ir.IntType(32)
 
 inlined = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
@@ -61,7 +61,7 @@ def _vector_among(*operands: Any) -> VectorType | None:
 
 def _as_vectors(context: Any, builder: Any, vector: VectorType, kinds: Any, values: Any) -> list[Any]:
     """The operands, with plain numbers repeated over all lanes."""
-    scalar = types.float32 if vector.element == "f32" else types.int32
+    scalar = {"f32": types.float32, "i8": types.int8}.get(vector.element, types.int32)
     return [
         value
         if isinstance(kind, VectorType)
@@ -171,6 +171,37 @@ bits, floats = _conversion("i32", "bitcast"), _conversion("f32", "bitcast")
 from_signed, from_unsigned = _conversion("f32", "sitofp"), _conversion("f32", "uitofp")
 # Out of range these are undefined, so callers clamp first.
 to_signed, to_unsigned = _conversion("i32", "fptosi"), _conversion("i32", "fptoui")
+
+
+def _regrouping(element: str) -> Any:
+    @intrinsic
+    def regroup(typing: Any, vector: Any) -> Any:
+        result = VectorType(element, vector.lanes * vector.llvm.element.width // _ELEMENTS[element].width)
+        return result(vector), lambda context, builder, signature, values: builder.bitcast(values[0], result.llvm)
+
+    return regroup
+
+
+as_bytes, as_words = _regrouping("i8"), _regrouping("i32")
+
+
+@intrinsic
+def largest(typing: Any, vector: Any) -> Any:
+    """Of unsigned lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found = call_named(builder, f"llvm.vector.reduce.umax.{vector}", vector.llvm.element, *values)
+        return builder.zext(found, ir.IntType(64))
+
+    return types.int64(vector), emit
+
+
+@intrinsic
+def pick_bytes(typing: Any, table: Any, places: Any) -> Any:
+    """AVX-512's look-up of 64 bytes, each among the 16 of the table that lie in the same quarter."""
+    return table(table, places), lambda context, builder, signature, values: call_named(
+        builder, "llvm.x86.avx512.pshuf.b.512", table.llvm, *values
+    )
 
 
 def splatter(lanes: int) -> Any:

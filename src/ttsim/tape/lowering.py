@@ -81,9 +81,6 @@ class _Lowering:
             self.reads[node, packing] = Block(0, self.builder.new_slot())
         return self.reads[node, packing]
 
-    def packed_once(self, node: Node, packing: Packing) -> Block | None:
-        return self.read(node, packing) if node in self.weights else None
-
     def view_of(self, value: Value) -> View:
         node = value.node
         if node not in self.blocks:
@@ -111,7 +108,7 @@ class _Lowering:
                         part = View(block, node.element, _box(node.dims, corner, value.dims))
                         write_sweep(builder, fused.get((node, piece), ()), value, part, view_of)
             case Matmul():
-                write_matmul(builder, node, block, view_of, self.packed_once)
+                write_matmul(builder, node, block, view_of, self.weights, self.read)
             case UnitProduct():
                 write_unit_product(builder, node, block, view_of)
             case Take():

@@ -10,8 +10,8 @@ import numpy as np
 from ttsim.graph import layout as layouts
 from ttsim.graph.layout import Layout, memoised
 from ttsim.graph.nodes import Element
-from ttsim.kernels.library import Library
-from ttsim.kernels.records import Pack
+from ttsim.kernels.library import Library, library
+from ttsim.kernels.records import Compressed, Pack
 from ttsim.kernels.threads import address_of, aligned_empty
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Address, Builder, Word
@@ -29,6 +29,7 @@ class Packing(NamedTuple):
     element: Element
     width: int
     mantissa_bits: int
+    compressed: bool = False
 
     @property
     def steps(self) -> int:
@@ -40,7 +41,12 @@ class Packing(NamedTuple):
 
     @property
     def panel_bytes(self) -> int:
-        return 4 * self.width * self.steps
+        """At most."""
+        return self.steps * (Compressed.LONGEST_STEP if self.compressed else 4 * self.width)
+
+    @property
+    def count(self) -> int:
+        return self.layout.dims[0] * self.panels
 
     def keeps_all_of(self, size: int) -> bool:
         """Whether an array of this size can be had back from the panels."""
@@ -68,17 +74,27 @@ class Packing(NamedTuple):
         )
 
     def pack(self, array: np.ndarray, library: Library, progress: Callable[[str], None] | None) -> np.ndarray:
-        tasks = self.layout.dims[0] * self.panels
-        panels = aligned_empty(tasks * self.panel_bytes)
+        panels = aligned_empty(self.count * (self.panel_bytes + 8 * self.compressed))
         builder = Builder(library, progress)
-        builder.need_scratch(Pack.SCRATCH_BYTES)
-        builder.step(
-            self.kernel(builder), self.record(builder, builder.fixed(array), address_of(panels)), tasks, panels.size / 8
-        )
+        builder.need_scratch(Pack.SCRATCH_BYTES + self.panel_bytes * self.compressed)
+        kernel, tasks = self.kernel(builder), self.count
+        record = self.record(builder, builder.fixed(array), 0 if self.compressed else address_of(panels))
+        if self.compressed:
+            # Each thread of a matmul then finds its panels end to end.
+            tasks = builder.threads
+            record = builder.record([address_of(panels), record, self.steps, self.count, tasks, kernel])
+            kernel = builder.kernel("compression.compress")
+        builder.step(kernel, record, tasks, panels.size / 8)
         builder.finish().play_alone()
         return panels
 
     def unpack(self, panels: np.ndarray) -> np.ndarray:
+        if self.compressed:
+            plain, builder = aligned_empty(self.count * self.steps * 4 * self.width), Builder(library(), None)
+            record = builder.record([address_of(panels), address_of(plain), self.steps, self.count])
+            builder.step(builder.kernel("compression.expand"), record, self.count, plain.size / 8)
+            builder.finish().play_alone()
+            panels = plain
         batch, depth, columns = self.layout.dims
         size = self.element.size
         steps = panels.view(f"u{size}").reshape(batch, self.panels, self.steps, self.width, 4 // size)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ttsim.graph.layout import Layout, Modes, memoised
 from ttsim.graph.nodes import Accumulator, Matmul, Node
 from ttsim.graph.value import Value
 from ttsim.kernels import records
+from ttsim.kernels.library import Library
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Address, Builder, View, Word
 from ttsim.tape.packing import Packing, byte_offsets
@@ -22,6 +23,7 @@ _TASKS_PER_THREAD = 8
 _SHORTEST_BAND = 16
 # A task that packs its own panel should have enough rows to make that worth while.
 _ROWS_PER_PACKING = 96
+_WORTH_COMPRESSING = 1 << 17
 
 
 def _run_length(depth: Modes, per_word: int) -> int:
@@ -92,7 +94,17 @@ def _rows_per_task(rows: int, batches: int, panels: int, threads: int, *, packed
     bands *= -(-threads * _TASKS_PER_THREAD // (batches * bands * panels))
     bands = max(1, min(bands, rows // (_SHORTEST_BAND if packed else _ROWS_PER_PACKING)))
     bands -= bands % threads if bands > threads else 0
-    return -(-rows // (2 * bands)) * 2
+    return -(-rows // bands)
+
+
+def _packing(layout: Layout, node: Matmul, rows: int, library: Library, *, is_weight: bool) -> Packing:
+    element, bits = node.operands[1].element, node.accumulator.right_bits
+    # So few rows that one tile holds them all take less time than the weights' way from memory.
+    is_thin = rows <= records.Compressed.TILE_ROWS
+    is_wide = library.has_wide_vectors and layout.dims[2] > 2 * records.LANES
+    if is_weight and is_thin and is_wide and element.size == 2 and math.prod(layout.dims) >= _WORTH_COMPRESSING:
+        return Packing(layout, element, records.Compressed.WIDTH, bits, compressed=True)
+    return Packing(layout, element, records.LANES * (4 if is_wide else 1), bits)
 
 
 def write_matmul(
@@ -100,7 +112,8 @@ def write_matmul(
     node: Matmul,
     target: Block,
     view_of: Callable[[Value], View],
-    packed_once: Callable[[Node, Packing], Block | None],
+    weights: Collection[Node],
+    packed_once: Callable[[Node, Packing], Block],
 ) -> None:
     left_value, right, *biases = node.operands
     size, columns = right.element.size, right.dims[2]
@@ -118,16 +131,15 @@ def write_matmul(
         left.layout, right.layout, bias_layout, (size, node.element.size, bias_size)
     )
 
-    width = records.LANES * (4 if builder.library.has_wide_vectors and columns > 2 * records.LANES else 1)
-    packing = Packing(right_layout, right.element, width, node.accumulator.right_bits)
-    panels = packed_once(right.node, packing)
+    rows = len(row_table)
+    packing = _packing(right_layout, node, rows, builder.library, is_weight=right.node in weights)
+    panels = packed_once(right.node, packing) if right.node in weights else None
     source = Address(panels) if panels else packing.record(builder, view_of(right).block, 0)
     builder.need_scratch(
         records.Matmul.SCRATCH_BYTES + (0 if panels else records.Pack.SCRATCH_BYTES + packing.panel_bytes)
     )
 
-    rows, slots, tile = len(row_table), len(batch_table) * packing.panels, records.Matmul.TILE_ROWS
-    nanoseconds = slots * packing.steps * max(rows, tile) * width / 50
+    nanoseconds = packing.count * packing.steps * max(rows, records.Matmul.TILE_ROWS) * packing.width / 50
     rows_per_task = rows
     if builder.is_shared(nanoseconds):
         rows_per_task = _rows_per_task(rows, len(batch_table), packing.panels, builder.threads, packed=bool(panels))
@@ -137,6 +149,6 @@ def write_matmul(
     words: list[Word] = [left.address, source, Address(target), bias.address if bias else 0]
     words += [builder.table(batch_table), builder.table(row_table), first_segment, first_segment + segments.nbytes]
     words += [0 if panels else packing.kernel(builder), rows, columns, packing.panels, packing.panel_bytes]
-    words += [rows_per_task, row_tasks, node.element.size, bias_size, *_cut(node.accumulator)]
-    kernel = builder.kernel("matmul.matmul", size, width, builder.library.has_pair_dot)
-    builder.step(kernel, builder.record(words), slots * row_tasks, nanoseconds)
+    words += [rows_per_task, row_tasks, node.element.size, bias_size, *_cut(node.accumulator), packing.count]
+    kernel = builder.kernel("matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed)
+    builder.step(kernel, builder.record(words), packing.count * row_tasks, nanoseconds)

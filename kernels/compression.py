@@ -1,0 +1,115 @@
+"""Panels of bfloat16 weights in about 12 bits a value, without loss, for products that wait on memory.
+
+Of a step's 64 values the low bytes are kept whole. The high bytes hold the sign and most of the exponent, which
+neighbours nearly share, so each becomes a 4-bit code into a palette. The few steps that no palette fits stay whole.
+A panel is the keys of its steps' palettes, a byte each, and then the steps.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ttsim.kernels.memory import call, load, scalar_reader, scalar_writer, set_word, store, vector_reader, word
+from ttsim.kernels.records import Compressed, Pack
+from ttsim.kernels.simd import Kernel, Vector, as_bytes, as_words, inlined, largest, pick_bytes, select, shuffler
+
+_VALUES = 2 * Compressed.WIDTH
+# A palette has both signs of the eight sizes up to its key. With this bit set, zero takes the place of the least.
+_WITH_ZERO = 0x80
+_WHOLE = 0
+_PALETTES = np.array(
+    [
+        [
+            sign | (0 if key & _WITH_ZERO and not code else key - 7 + code & 0x7F)
+            for sign in (0, 0x80)
+            for code in range(8)
+        ]
+        for key in range(256)
+    ],
+    np.uint8,
+)
+# Which of the low and then the high bytes each byte of a step is. CPUs interleave within 16 bytes in one instruction.
+_PLACES = [
+    plane + group + half + value
+    for half in (0, 8)
+    for group in range(0, _VALUES, 16)
+    for value in range(8)
+    for plane in (0, _VALUES)
+]
+_interleaved = shuffler(_PLACES)
+_low_bytes, _high_bytes = (shuffler(map(_PLACES.index, range(start, start + _VALUES))) for start in (0, _VALUES))
+_first_half, _second_half, _joined = shuffler(range(8)), shuffler(range(8, 16)), shuffler(range(16))
+_four_times = shuffler(lane % 4 for lane in range(16))
+_read_palette, _read_codes, _read_step = (vector_reader(4, lanes) for lanes in (4, 8, Compressed.WIDTH))
+_read_byte, _write_byte = scalar_reader(1), scalar_writer(1)
+
+
+@inlined
+def _high_bytes_of(codes: Vector, key: int) -> Vector:
+    palette = _read_palette(_PALETTES.ctypes.data + 16 * key)
+    return pick_bytes(as_bytes(_four_times(palette, palette)), codes)
+
+
+@inlined
+def expanded(at: int, key_at: int) -> tuple[Vector, int]:
+    """A step's words, and where the next step starts."""
+    key = _read_byte(key_at)
+    if key == _WHOLE:
+        return _read_step(at), at + 2 * _VALUES
+    pairs = _read_codes(at + _VALUES)
+    high = _high_bytes_of(as_bytes(_joined(pairs, pairs >> 4) & 0x0F0F0F0F), key)
+    return as_words(_interleaved(as_bytes(load(at)), high)), at + _VALUES * 3 // 2
+
+
+@inlined
+def _write_step(words: Vector, at: int, key_at: int) -> int:
+    step = as_bytes(words)
+    high = _high_bytes(step, step)
+    sizes = high & 0x7F
+    top = max(largest(sizes), 8)
+    key = top | _WITH_ZERO if largest(sizes - 1) == 0xFF else top
+    codes = select(sizes > top - 7, sizes - (top - 7), 0) | (high >> 4 & 8)
+    if largest(_high_bytes_of(codes, key) ^ high):
+        _write_byte(key_at, _WHOLE)
+        store(at, words)
+        return at + 2 * _VALUES
+    pairs = as_words(codes)
+    _write_byte(key_at, key)
+    store(at, as_words(_low_bytes(step, step)))
+    store(at + _VALUES, _first_half(pairs, pairs) | _second_half(pairs, pairs) << 4)
+    return at + _VALUES * 3 // 2
+
+
+def compress() -> Kernel:
+    """A task packs a share of the panels, and writes them end to end from where the first would lie at its longest."""
+
+    def kernel(record: int, task: int, scratch: int) -> int:
+        panels, steps = word(record, Compressed.PANELS), word(record, Compressed.STEPS)
+        count, tasks = word(record, Compressed.COUNT), word(record, Compressed.TASKS)
+        first = count * task // tasks
+        at = panels + first * steps * Compressed.LONGEST_STEP
+        for panel in range(first, count * (task + 1) // tasks):
+            call(word(record, Compressed.PACK_KERNEL), word(record, Compressed.PLAIN), panel, scratch)
+            set_word(panels + count * steps * Compressed.LONGEST_STEP, panel, at - panels)
+            keys, at = at, at + steps
+            for step in range(steps):
+                plain = _read_step(scratch + Pack.SCRATCH_BYTES + 2 * _VALUES * step)
+                at = _write_step(plain, at, keys + step)
+        return 0
+
+    return kernel
+
+
+def expand() -> Kernel:
+    """A task is one panel."""
+
+    def kernel(record: int, task: int, scratch: int) -> int:
+        panels, steps = word(record, Compressed.PANELS), word(record, Compressed.STEPS)
+        keys = panels + word(panels + word(record, Compressed.COUNT) * steps * Compressed.LONGEST_STEP, task)
+        at = keys + steps
+        for step in range(steps):
+            plain, at = expanded(at, keys + step)
+            store(word(record, Compressed.PLAIN) + 2 * _VALUES * (task * steps + step), plain)
+        return 0
+
+    return kernel
