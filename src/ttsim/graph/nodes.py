@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -224,3 +224,15 @@ class Host(Node):
         super().__init__(Element.U32, size, operands)
         self.function = function
         self.results = results
+
+
+def reachable(outputs: Iterable[Value]) -> list[Node]:
+    """In the order of creation."""
+    seen = {value.node for value in outputs}
+    pending = list(seen)
+    while pending:
+        for operand in pending.pop().operands:
+            if operand.node not in seen:
+                seen.add(operand.node)
+                pending.append(operand.node)
+    return sorted(seen, key=lambda node: node.serial)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from ttsim.graph.nodes import Assemble, Map, Node, Reduce
+from ttsim.graph.nodes import Assemble, Map, Node, Reduce, reachable
 from ttsim.graph.value import Value
 
 # A sweep is named by the node that it writes and, for an assembly, by which piece.
@@ -19,17 +18,6 @@ class Schedule(NamedTuple):
     stored: list[Node]
     fused: dict[SweepName, list[Map]]
     last_reader: dict[Node, Node | None]
-
-
-def reachable(outputs: Iterable[Value]) -> list[Node]:
-    seen = {value.node for value in outputs}
-    pending = list(seen)
-    while pending:
-        for operand in pending.pop().operands:
-            if operand.node not in seen:
-                seen.add(operand.node)
-                pending.append(operand.node)
-    return sorted(seen, key=lambda node: node.serial)
 
 
 def _preparations(nodes: list[Node]) -> set[Node]:

@@ -7,14 +7,13 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ttsim.device.tiles import padded_shape
-from ttsim.graph.nodes import Element, Fill, Host, Input, Map, Matmul, Node, Put, Reduce, Take
+from ttsim.graph.nodes import Element, Fill, Host, Input, Map, Matmul, Node, Put, Reduce, Take, reachable
 from ttsim.graph.value import whole
 from ttsim.ir import TILE, TensorType
 from ttsim.ops import DEFINITIONS
 from ttsim.ops.formats import element_of
 from ttsim.ops.matrix_unit import tiles_in
 from ttsim.ops.registry import Context, Numerics
-from ttsim.tape.fusion import reachable
 
 # The vector unit takes these in a few instructions, and any other function by a polynomial or an iteration.
 _SIMPLE = frozenset(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ttsim.errors import DeviceFault
 from ttsim.graph.layout import Layout
+from ttsim.graph.narrowing import narrowed
 from ttsim.graph.nodes import Element, Fill, Input, Literal, Node, next_serial
 from ttsim.graph.value import Value
 from ttsim.ir import Op
@@ -57,7 +58,7 @@ class Compiled:
         numbers: dict[Node, int] = {
             value.node: number for number, value in enumerate(stand_ins) if isinstance(value.node, Input)
         }
-        results = [_compact(value, numbers) for value in script.evaluate(stand_ins, self._build)]
+        results = narrowed([_compact(value, numbers) for value in script.evaluate(stand_ins, self._build)])
         lowered = lower(
             results,
             library,
