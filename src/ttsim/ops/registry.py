@@ -98,6 +98,8 @@ class Definition:
             yield f"{op.name} without {name}"
 
     def written(self, op: Op) -> list[TensorRef]:
+        if not self.mutates:
+            return list(op.results)
         mutated = (op.operands[name] for name in self.mutates if name in op.operands)
         return [*op.results, *(ref for ref in mutated if isinstance(ref, TensorRef))]
 

@@ -12,7 +12,7 @@ from functools import partial
 from ttsim.device.buffer import Buffer
 from ttsim.device.queue import Command, CommandQueue
 from ttsim.errors import DeviceFault
-from ttsim.ir import Binary, BufferType, Op, Program, TensorRef, TensorType
+from ttsim.ir import Binary, BufferType, Op, Program, TensorRef
 from ttsim.ops import DEFINITIONS
 from ttsim.ops.host_access import HostAccess
 from ttsim.ops.registry import Context, Definition, Numerics, require
@@ -77,9 +77,11 @@ class Dispatcher:
             for op in program.ops:
                 self.mesh.interrupts.deliver()
                 try:
-                    if op.name in CONTROL_OPS:
+                    if control := CONTROL_OPS.get(op.name):
                         self.announce(op, Work.CONTROL)
-                    CONTROL_OPS.get(op.name, Dispatcher.compute)(self, op, pool)
+                        control(self, op, pool)
+                    else:
+                        self.compute(op, pool)
                 except DeviceFault as fault:
                     fault.blame(op.name, op.location)
                     raise
@@ -92,7 +94,9 @@ class Dispatcher:
 
     def queue_of(self, op: Op) -> CommandQueue:
         """Ops name queues relative to the call's own, which they know as queue 0."""
-        index, queues = op.attributes.get("cq_id", 0), self.mesh.queues
+        if "cq_id" not in op.attributes:
+            return self.queue
+        index, queues = op.attributes["cq_id"], self.mesh.queues
         require(0 <= index < len(queues), f"it names command queue {index}, but a mesh has {len(queues)}", "queue")
         return queues[index ^ self.queue.index]
 
@@ -105,25 +109,22 @@ class Dispatcher:
             queue.enqueue(command)
             self.queue.wait_for(queue.record_event())
 
-    def announce(
-        self, op: Op, work: Work, reads: tuple[Buffer, ...] = (), writes: tuple[Buffer, ...] = ()
-    ) -> Dispatched:
-        """Tell the observer of an op, and record it if a trace is being captured."""
-        queue, on = self.queue_of(op), Context(op, self.numerics, self.mesh.chip, self.mesh.shape, self.host)
-        if op.name == "debug.memory_snapshot":
-            on = on._replace(usage=tuple((kind, self.mesh.memory.usage(kind)) for kind in BufferType))
-        captured = queue.captured is not None
-        step = Dispatched(on, queue.index, Phase.CAPTURE if captured else self.phase, work, reads, writes)
-        if captured and work is Work.DEVICE:
-            self.recorded.append(step)
-        self.mesh.heap.observer.dispatched(step)
-        return step
+    def announce(self, op: Op, work: Work, reads: tuple[Buffer, ...] = (), writes: tuple[Buffer, ...] = ()) -> None:
+        """Tell the observer of an op, if there is one. It hears of those that a trace captures again at each replay."""
+        if observer := self.mesh.heap.observer:
+            queue = self.queue_of(op)
+            captured = queue.captured is not None
+            phase = Phase.CAPTURE if captured else self.phase
+            step = Dispatched(self._context(op), queue.index, phase, work, reads, writes)
+            if captured and work is Work.DEVICE:
+                self.recorded.append(step)
+            observer.dispatched(step)
 
     def compute(self, op: Op, pool: Pool) -> None:
-        definition, operands = self.definitions.get(op.name, _UNDEFINED), [pool.get(ref) for ref in op.inputs()]
-        reads = tuple(handle.buffer for handle in operands)
+        definition, mesh = self.definitions.get(op.name, _UNDEFINED), self.mesh
+        reads = tuple([pool.get(ref).buffer for ref in op.inputs()])
         check_result(op)
-        check_attributes(self.mesh.hazards, op)
+        check_attributes(mesh.hazards, op)
         shared = op.operands[name] if definition.shares and (name := definition.shares(op)) else None
         if isinstance(shared, TensorRef):
             pool.put(op.results, [Handle(pool.get(shared).buffer, op.results[0].type)])
@@ -131,41 +132,45 @@ class Dispatcher:
                 self.announce(op, Work.VIEW, reads)
                 return
         else:
-            if (op.attributes.get("conv2d_config") or {}).get("deallocate_activation"):
-                self._consume(operands[0], op)
+            if op.name in _CONVOLUTIONS:
+                self._consume(op, pool)
             for ref in op.results:
-                pool.put([ref], [self.mesh.heap.new(ref.type, op)])
-        written = [pool.get(ref) for ref in definition.written(op)]
-        writes = tuple(handle.buffer for handle in written)
-        on_host = {handle.type.memory is None for handle in operands + written}
-        # An op that uploads a side operand, as a convolution does its weights, still computes on the device.
-        computes = all(handle.type.memory for handle in operands[:1] + written)
-        work = Work.DEVICE if computes else Work.TRANSFER if len(on_host) == 2 else Work.HOST
+                pool.set(ref, mesh.heap.new(ref.type, op))
+        writes = tuple([pool.get(ref).buffer for ref in definition.written(op)])
         queue = self.queue_of(op)
-        if len(on_host) == 2 or (op.name in _FILE_OPS and work is Work.DEVICE):
-            queue.refuse_in_capture("a tensor moves between host and device")
-        step = self.announce(op, work, reads, writes)
+        work = _work_of(op, reads, writes, queue)
+        self.announce(op, work, reads, writes)
         if definition.replaces:
             # What the target held plays no part, so the work that made it can be left out.
             reads = reads[:1] * len(reads)
-        self.mesh.hazards.accessed(op.name, op.location, reads, writes)
+        mesh.hazards.accessed(op.name, op.location, reads, writes)
         if definition.ordered:
-            reads, writes = (*reads, self.mesh.host_token), (*writes, self.mesh.host_token)
-        if definition.replaces and work is Work.TRANSFER and _hold_alike(operands[0].type, written[0].type):
+            reads, writes = (*reads, mesh.host_token), (*writes, mesh.host_token)
+        if definition.replaces and work is Work.TRANSFER and _operands_agree(op):
             command = Command(FORWARD, reads[:1], writes, self._lasting)
         else:
-            check = check_for(step.on, reads)
-            action = Compute(definition, step.on, (check, self.mesh.hazards) if check else None)
+            on = self._context(op)
+            check = check_for(on, reads)
+            action = Compute(definition, on, (check, mesh.hazards) if check else None)
             command = Command(action, reads, writes, self._lasting)
         if work is Work.HOST:
             queue.pending.append(command)  # Work on the host is done at once, and is no part of a trace.
         else:
             self.enqueue(queue, command)
 
-    def _consume(self, activation: Handle, op: Op) -> None:
+    def _context(self, op: Op) -> Context:
+        on = Context(op, self.numerics, self.mesh.chip, self.mesh.shape, self.host)
+        if op.name == "debug.memory_snapshot":
+            return on._replace(usage=tuple((kind, self.mesh.memory.usage(kind)) for kind in BufferType))
+        return on
+
+    def _consume(self, op: Op, pool: Pool) -> None:
         """A convolution frees an activation in L1 once it has gathered the halo, before it allocates its result."""
+        if not (op.attributes.get("conv2d_config") or {}).get("deallocate_activation"):
+            return
+        activation = pool.get(next(op.inputs()))
         memory = activation.type.memory
-        if op.name in _CONVOLUTIONS and memory and memory.buffer_type is not BufferType.DRAM:
+        if memory and memory.buffer_type is not BufferType.DRAM:
             self.mesh.heap.consume(activation.buffer, op)
             if activation.lasting:
                 self.mesh.changed()
@@ -209,8 +214,20 @@ class Dispatcher:
         pool.put(op.results, mesh.constants[key])
 
 
-def _hold_alike(first: TensorType, second: TensorType) -> bool:
-    return (first.shape, first.dtype) == (second.shape, second.dtype)
+def _work_of(op: Op, reads: tuple[Buffer, ...], writes: tuple[Buffer, ...], queue: CommandQueue) -> Work:
+    """Whatever crosses between host and device is refused while `queue` captures."""
+    on_device = [buffer.allocation is not None for buffer in reads + writes]
+    if all(on_device) and op.name not in _FILE_OPS:
+        return Work.DEVICE
+    if not any(on_device):
+        return Work.HOST
+    queue.refuse_in_capture("a tensor moves between host and device")
+    # An op that uploads a side operand, as a convolution does its weights, still computes on the device.
+    return Work.DEVICE if all(buffer.allocation for buffer in reads[:1] + writes) else Work.TRANSFER
+
+
+def _operands_agree(op: Op) -> bool:
+    return len({(ref.type.shape, ref.type.dtype) for ref in op.inputs()}) == 1
 
 
 CONTROL_OPS: dict[str, Callable[[Dispatcher, Op, Pool], None]] = {

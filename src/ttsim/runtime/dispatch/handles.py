@@ -61,7 +61,7 @@ class Heap:
 
     def __init__(self, memory: DeviceMemory) -> None:
         self.memory = memory
-        self.observer = Observer()
+        self.observer: Observer | None = None
         self.resident: dict[Buffer, int] = {}
         self.allocations = 0
         self._unowned: list[Buffer] = []
@@ -130,7 +130,8 @@ class Heap:
         if buffer.allocation:
             self.resident[buffer] = self.allocations
             self.allocations += 1
-            self.observer.allocated(buffer)
+            if self.observer:
+                self.observer.allocated(buffer)
 
     def _collect(self, buffer: Buffer, by: Op | None) -> None:
         if not buffer.owners:
@@ -144,4 +145,5 @@ class Heap:
             if buffer.allocation:
                 self.memory.free(buffer.allocation)
                 del self.resident[buffer]
-                self.observer.freed(buffer)
+                if self.observer:
+                    self.observer.freed(buffer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,10 @@ class Footprint:
     def __init__(self, written: Iterable[Buffer], allocations: int) -> None:
         self._buffers = [buffer for buffer in dict.fromkeys(written) if buffer.allocation]
         self._allocations = allocations
-        self._spans = np.array([_span(buffer) for buffer in self._buffers], np.int64).reshape(-1, 3).T
+
+    @cached_property
+    def _spans(self) -> np.ndarray:
+        return np.array([_span(buffer) for buffer in self._buffers], np.int64).reshape(-1, 3).T
 
     def victims(self, resident: dict[Buffer, int], stand_ins: Mapping[Buffer, Buffer]) -> Iterable[Buffer]:
         """A stand-in is spared, since the real runtime would have copied it to the buffer that it stands for."""

@@ -44,11 +44,14 @@ class Pool:
     def put(self, refs: Sequence[TensorRef], handles: Sequence[Handle]) -> None:
         require(len(refs) == len(handles), f"it gives {len(handles)} tensors, but {len(refs)} are declared")
         for ref, handle in zip(refs, handles, strict=True):
-            if handle.type is not ref.type:
-                check_passed(handle.type, ref.type)
-            previous, self._entries[ref.id] = self._entries.get(ref.id), handle.hold()
-            if previous:
-                self._heap.release(previous)
+            self.set(ref, handle)
+
+    def set(self, ref: TensorRef, handle: Handle) -> None:
+        if handle.type is not ref.type:
+            check_passed(handle.type, ref.type)
+        previous, self._entries[ref.id] = self._entries.get(ref.id), handle.hold()
+        if previous:
+            self._heap.release(previous)
 
     def deallocate(self, ref: TensorRef, by: Op, *, force: bool) -> None:
         """The entry always goes. Its buffer may be gone already, as when a callee freed its argument."""

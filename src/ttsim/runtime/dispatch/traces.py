@@ -13,6 +13,7 @@ from ttsim.graph.nodes import Element
 from ttsim.graph.value import full
 from ttsim.ir import Op, TensorRef
 from ttsim.ops.registry import require
+from ttsim.runtime.dispatch.actions import Compute
 from ttsim.runtime.dispatch.handles import Handle, Heap
 from ttsim.runtime.dispatch.hazards import Footprint
 from ttsim.runtime.dispatch.observer import Dispatched, Phase, Work
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class Trace(NamedTuple):
+    """It has `steps` only on a mesh with an observer."""
+
     replay: Replay
     work: Condensed
     steps: list[Dispatched]
@@ -38,11 +41,16 @@ def begin_capture(dispatcher: Dispatcher, op: Op, pool: Pool) -> None:
 
 
 def end_capture(dispatcher: Dispatcher, op: Op, pool: Pool) -> None:
-    work = condense(dispatcher.queue_of(op).end_capture(), lambda buffer: buffer.is_live or buffer.pins > 0)
+    commands = dispatcher.queue_of(op).end_capture()
+    work = condense(commands, lambda buffer: buffer.is_live or buffer.pins > 0)
     steps, dispatcher.recorded = [step._replace(phase=Phase.REPLAY) for step in dispatcher.recorded], []
-    written = (buffer for step in steps if step.op.name != "ttnn.empty" for buffer in step.writes)
+    written = (buffer for command in commands if not _only_allocates(command) for buffer in command.writes)
     footprint = Footprint(written, dispatcher.mesh.heap.allocations)
     pool.get(next(op.inputs())).trace = Trace(Replay(work), work, steps, footprint)
+
+
+def _only_allocates(command: Command) -> bool:
+    return isinstance(command.action, Compute) and command.action.op.name == "ttnn.empty"
 
 
 def execute(dispatcher: Dispatcher, op: Op, pool: Pool) -> None:
@@ -58,8 +66,9 @@ def execute(dispatcher: Dispatcher, op: Op, pool: Pool) -> None:
     heap, hazards = dispatcher.mesh.heap, dispatcher.mesh.hazards
     hazards.accessed(op.name, op.location, reads, writes)
     hazards.overwritten.update(dict.fromkeys(footprint.victims(heap.resident, dispatcher.stand_ins), op))
-    for step in steps:
-        heap.observer.dispatched(step)
+    if heap.observer:
+        for step in steps:
+            heap.observer.dispatched(step)
     dispatcher.enqueue(queue, Command(replay, reads, writes))
 
 
@@ -128,9 +137,10 @@ def _fill(dispatcher: Dispatcher, op: Op, source: Handle, slot: Handle) -> None:
     """The write that the runtime itself makes before a replay."""
     operands = {"host_tensor": TensorRef(0, source.type), "device_tensor": TensorRef(1, slot.type)}
     write = Op("ttnn.write_tensor", operands, (), location=op.location)
-    step = dispatcher.announce(write, Work.TRANSFER, (source.buffer,), (slot.buffer,))
-    dispatcher.mesh.hazards.accessed(write.name, op.location, step.reads, step.writes)
-    dispatcher.queue.enqueue(Command(FORWARD, step.reads, step.writes))
+    reads, writes = (source.buffer,), (slot.buffer,)
+    dispatcher.announce(write, Work.TRANSFER, reads, writes)
+    dispatcher.mesh.hazards.accessed(write.name, op.location, reads, writes)
+    dispatcher.queue.enqueue(Command(FORWARD, reads, writes))
 
 
 def capture_or_execute(dispatcher: Dispatcher, op: Op, pool: Pool) -> None:
