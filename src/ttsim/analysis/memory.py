@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from ttsim.analysis.memory_ledger import Bookkeeper, Ledger, Moment
 from ttsim.analysis.subject import dry_run_of
+from ttsim.collector import collector_paused
 from ttsim.device.tenants import Tenant
 from ttsim.errors import OutOfMemory
 from ttsim.ir import Arch, BufferType, Core
 from ttsim.loader import Loadable
-from ttsim.runtime.calls.collector import collector_paused
 from ttsim.runtime.calls.model import Model
 
 

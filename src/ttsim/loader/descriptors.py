@@ -45,6 +45,7 @@ class Types:
     def __init__(self) -> None:
         self._types: dict[tuple[ir.Shape, ir.DType, bool, int], ir.TensorType] = {}
         self._memories: dict[ir.MemoryConfig, ir.MemoryConfig] = {}
+        self._stated: dict[tuple[Any, ...], ir.MemoryConfig] = {}  # By the fields of a table, which most ops repeat.
 
     def tensor(self, shape: ir.Shape, dtype: ir.DType, tiled: bool, memory: ir.MemoryConfig | None) -> ir.TensorType:
         """`memory` must come from this object too, so that its identity can stand for its value."""
@@ -80,9 +81,12 @@ class Types:
             return None
         if buffer_type == "Trace":
             raise UnsupportedError("a tensor is placed in the trace region; expected DRAM, L1 or L1Small")
-        # With only an ND spec, the runtime ignores the stated layout.
-        layout = ir.MemoryLayout.ND_SHARDED if nd and not flat else _memory_layout(layout)
-        return self.memory(ir.MemoryConfig(ir.BufferType(spelled(buffer_type)), layout, flat or nd))
+        key = buffer_type, layout, flat, nd
+        if key not in self._stated:
+            # With only an ND spec, the runtime ignores the stated layout.
+            layout = ir.MemoryLayout.ND_SHARDED if nd and not flat else _memory_layout(layout)
+            self._stated[key] = self.memory(ir.MemoryConfig(ir.BufferType(spelled(buffer_type)), layout, flat or nd))
+        return self._stated[key]
 
     def _storage(self, layout: Record) -> _Storage:
         desc = layout.take("memory_desc")

@@ -15,6 +15,7 @@ from typing import BinaryIO
 
 from ttsim import boards, ir
 from ttsim.arguments import check_type
+from ttsim.collector import collector_paused
 from ttsim.errors import FormatError, InputError, UnsupportedError
 from ttsim.loader.binary import UnknownRevision, read_flatbuffer, read_identity, read_system
 from ttsim.loader.spelling import printable
@@ -63,6 +64,7 @@ def read_file(path: str | os.PathLike[str], board: str | None = None) -> ir.Bina
         return read_system(data)
 
 
+@collector_paused()
 def _program(data: bytes, name: str, board: str | None) -> ir.Binary:
     system = boards.system_of(board) if board else None
     if data.startswith(_EXECUTABLE_MAGIC):

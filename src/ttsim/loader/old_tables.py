@@ -81,6 +81,8 @@ _WINDOW = {"kernel": "kernel_size", "stride": "stride", "padding": "padding", "d
 
 def modernise(fields: Record) -> None:
     """Today's tables pass through unchanged."""
+    if fields.kind not in _EVER_CHANGED:
+        return
     if fields.kind in _TABLES:
         fields.kind, member = _TABLES[fields.kind]
         fields.update({"type": member} if member else {})
@@ -204,3 +206,4 @@ _RESTRUCTURED: Mapping[str, tuple[Callable[[Record], None], ...]] = {
     "ReductionProdOp": (_product,),
     "SparseMatmulOp": (_sparse_matmul,),
 }
+_EVER_CHANGED = {*_TABLES, *_RENAMED, *_ASSUMED, *_RESTRUCTURED}

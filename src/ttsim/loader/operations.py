@@ -49,7 +49,8 @@ class OpReader:
         modernise(fields)
         form = _form_of(fields)
         for group in _PARAMETER_GROUPS:
-            fields.update(fields.pop(group, ()))
+            if group in fields:
+                fields.update(fields.pop(group))
 
         operands: dict[str, ir.TensorRef | tuple[ir.TensorRef, ...]] = {}
         for name, field, optional in form.operands:

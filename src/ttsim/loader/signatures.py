@@ -13,7 +13,7 @@ from ttsim.errors import FormatError
 from ttsim.loader.descriptors import checked_shape
 from ttsim.loader.mlir_text import STRING, split_list, unquoted
 
-_PUBLIC_FUNCTION = re.compile(r'^ *+func\.func (?:public )?@("[^"\n]*+"|[\w$.-]++)(\(.*)', re.MULTILINE)
+_PUBLIC_FUNCTION = re.compile(r'\n *+func\.func (?:public )?@("[^"\n]*+"|[\w$.-]++)(\(.*)')
 _NOT_A_TENSOR = re.compile(r"(?:%[\w$.-]++: )?!ttnn\.(?:global_semaphore|device)\b")
 _NAME = re.compile(rf"\bttir\.name\s*+=\s*+({STRING})")
 _ROLE = re.compile(r"\btt(?:core)?\.argument_type<(parameter|constant)>")
@@ -30,7 +30,7 @@ class Signature(NamedTuple):
 def public_signatures(module: str) -> dict[str, Signature]:
     """The printer puts a signature on one line, so function bodies need no parsing."""
     signatures: dict[str, Signature] = {}
-    for name, line in _PUBLIC_FUNCTION.findall(module):
+    for name, line in _PUBLIC_FUNCTION.findall("\n" + module):  # A line end is found much faster than ^.
         arguments, rest = split_list(line)
         if rest.startswith("-> ("):
             results, _ = split_list(rest.removeprefix("-> "))

@@ -22,7 +22,9 @@ TRACE_ID = ir.TensorType((), ir.DType.U32)
 
 
 def callees(op: ir.Op) -> list[int]:
-    return [op.attributes[name] for name in CALLEE_ATTRIBUTES.get(op.name, ()) if name in op.attributes]
+    if op.name not in CALLEE_ATTRIBUTES:
+        return []
+    return [op.attributes[name] for name in CALLEE_ATTRIBUTES[op.name] if name in op.attributes]
 
 
 def validate(binary: ir.Binary) -> None:

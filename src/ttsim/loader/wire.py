@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 from ttsim.errors import FormatError, UnsupportedError
@@ -19,6 +20,7 @@ _SMALL_FILE_ALLOWANCE = 2**20
 _u32 = struct.Struct("<I").unpack_from
 _i32 = struct.Struct("<i").unpack_from
 _u16 = struct.Struct("<H").unpack_from
+_u8 = struct.Struct("<B").unpack_from
 
 
 class Record(dict[str, Any]):
@@ -32,9 +34,7 @@ class Record(dict[str, Any]):
 
     def take(self, name: str) -> Any:
         """Remove a field that must be there."""
-        value = self[name]
-        del self[name]
-        return value
+        return self.pop(name) if name in self else self.__missing__(name)
 
     def finish(self) -> None:
         """Refuse the fields that nobody took."""
@@ -92,8 +92,10 @@ def _field_offsets(data: bytes, vtable: int) -> tuple[int, ...]:
 
 
 class _Plan(NamedTuple):
-    """How to read the tables that share one vtable."""
+    """How to read a struct, or the tables that share one vtable."""
 
+    kind: str
+    convert: Callable[[Record], Any] | None
     defaults: dict[str, Any]
     present: list[tuple[str, int, Reader]]
 
@@ -137,32 +139,34 @@ class _Decoder:
         if self._budget < 0:
             raise FormatError(f"its parts overlap, and expand to over {limits.EXPANSION} times its size")
 
-    def _elements(self, at: int, size: int) -> range:
-        """The position of each element of a vector."""
-        start = at + _u32(self._data, at)[0] + 4
-        stop = start + _u32(self._data, start - 4)[0] * size
-        if stop > len(self._data):
+    def _span(self, at: int, size: int) -> tuple[int, int]:
+        """Where the elements of a vector start and stop."""
+        data = self._data
+        start = at + _u32(data, at)[0] + 4
+        stop = start + _u32(data, start - 4)[0] * size
+        if stop > len(data):
             raise FormatError(f"the list at byte {start - 4} runs past the end of the file")
         self._spend(stop - start)
-        return range(start, stop, size)
+        return start, stop
 
     def _bytes(self, at: int) -> bytes:
-        span = self._elements(at, 1)
-        return self._data[span.start : span.stop]
+        start, stop = self._span(at, 1)
+        return self._data[start:stop]
 
     def _vector_reader(self, element: str) -> Reader:
         if element == "u8":
             return self._bytes
         size, _ = self._size_and_alignment(element)
         if element in SCALARS:
+            unpacker = cache(lambda length: struct.Struct(f"<{length // size}{SCALARS[element]}").unpack_from)
 
             def numbers(at: int) -> tuple[Any, ...]:
-                span = self._elements(at, size)
-                return struct.unpack_from(f"<{len(span)}{SCALARS[element]}", self._data, span.start)
+                start, stop = self._span(at, size)
+                return unpacker(stop - start)(self._data, start)
 
             return numbers
         read = self.reader(element)
-        return lambda at: tuple(map(read, self._elements(at, size)))
+        return lambda at: tuple(map(read, range(*self._span(at, size), size)))
 
     def _size_and_alignment(self, type_name: str) -> tuple[int, int]:
         definition = self._layout.get(type_name)
@@ -183,8 +187,9 @@ class _Decoder:
 
     def _struct_reader(self, definition: Struct) -> Reader:
         placed = zip(definition.fields, self._place(definition)[0], strict=True)
-        plan = _Plan({}, [(field.name, offset, self.reader(field.type)) for field, offset in placed])
-        return lambda at: self._record(definition.name, plan, at)
+        present = [(field.name, offset, self.reader(field.type)) for field, offset in placed]
+        plan = _Plan(definition.name, self._reading.converters.get(definition.name), {}, present)
+        return lambda at: self._record(plan, at)
 
     def _table_reader(self, table: Table) -> Reader:
         data = self._data
@@ -197,7 +202,7 @@ class _Decoder:
             if vtable not in plans:
                 plans[vtable] = self._plan(table, _field_offsets(data, vtable))
             self._spend(_TABLE_COST)
-            return self._record(table.name, plans[vtable], at)
+            return self._record(plans[vtable], at)
 
         def read_once(at: int) -> Any:
             target = at + _u32(data, at)[0]
@@ -207,16 +212,16 @@ class _Decoder:
 
         return read_once if table.name in self._reading.shared else read
 
-    def _record(self, kind: str, plan: _Plan, at: int) -> Any:
+    def _record(self, plan: _Plan, at: int) -> Any:
+        kind, convert, defaults, present = plan
         self._depth += 1
         if self._depth > limits.NESTING:
             raise FormatError(f"its tables are nested more than {limits.NESTING} deep")
-        record = Record(plan.defaults)
+        record = Record(defaults)
         record.kind = kind
-        for name, offset, read in plan.present:
+        for name, offset, read in present:
             record[name] = read(at + offset)
         self._depth -= 1
-        convert = self._reading.converters.get(kind)
         if convert is None:
             return record
         value = convert(record)
@@ -225,7 +230,7 @@ class _Decoder:
 
     def _plan(self, table: Table, offsets: tuple[int, ...]) -> _Plan:
         self._spend(2 * len(offsets))
-        plan = _Plan({}, [])
+        plan = _Plan(table.name, self._reading.converters.get(table.name), {}, [])
         slots = iter(offsets)
         skipped = self._reading.skipped.get(table.name, ())
         for field in table.fields:
@@ -261,10 +266,8 @@ class _Decoder:
         return {field.name: struct.unpack(code, struct.pack(code, number))[0]}
 
     def _union_reader(self, union: Union, to_tag: int) -> Reader:
-        read_tag = self.reader("u8")
-
         def read(at: int) -> Any:
-            tag = read_tag(at + to_tag)
+            (tag,) = _u8(self._data, at + to_tag)
             if not 1 <= tag <= len(union.members):
                 raise FormatError(f"{union.name} has no member {tag}")
             return self.reader(union.members[tag - 1])(at)

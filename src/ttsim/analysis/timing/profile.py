@@ -14,9 +14,9 @@ from ttsim.analysis.timing.costs import Cost, Estimator
 from ttsim.analysis.timing.demand import Bound
 from ttsim.analysis.timing.fabric import Traffic
 from ttsim.analysis.timing.timeline import Recorder, Slot, Step, Total, schedule, total
+from ttsim.collector import collector_paused
 from ttsim.ir import ChipDesc, Op
 from ttsim.loader import Loadable
-from ttsim.runtime.calls.collector import collector_paused
 from ttsim.runtime.calls.model import Model
 from ttsim.runtime.dispatch.observer import Phase
 

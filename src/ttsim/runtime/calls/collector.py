@@ -1,19 +1,5 @@
-"""Keeps Python's cycle collector out of work that makes many objects and no cycles."""
+"""The pause of the cycle collector, which calls share with the loader."""
 
-from __future__ import annotations
+from ttsim.collector import collector_paused
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-
-@contextmanager
-def collector_paused(pauses: bool = True) -> Iterator[None]:
-    pauses = pauses and gc.isenabled()
-    if pauses:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if pauses:
-            gc.enable()
+__all__ = ["collector_paused"]
