@@ -1,4 +1,4 @@
-"""NumPy's types and bfloat16. ml_dtypes can take half a second to import, so only a bfloat16 array brings it in."""
+"""NumPy's types and bfloat16. Some ml_dtypes releases are slow to import, so only a bfloat16 array brings it in."""
 
 from __future__ import annotations
 
