@@ -38,6 +38,8 @@ def _word_at(builder: Any, record: Any, position: Any) -> Any:
 
 word = _on_words(lambda builder, *at: builder.load(_word_at(builder, *at)), 2)
 set_word = _on_words(lambda builder, a, b, value: builder.store(value, _word_at(builder, a, b)), 3, types.none)
+# Read anew each time. As a loop's bound, it keeps LLVM from unrolling a loop that has only a few turns.
+fresh_word = _on_words(lambda builder, *at: builder.load_atomic(_word_at(builder, *at), "monotonic", 8), 2)
 shared_word = _on_words(lambda builder, *at: builder.load_atomic(_word_at(builder, *at), "acquire", 8), 2)
 publish = _on_words(
     lambda builder, a, b, value: builder.store_atomic(value, _word_at(builder, a, b), "release", 8), 3, types.none

@@ -9,6 +9,7 @@ from __future__ import annotations
 from ttsim.kernels.memory import (
     call,
     fetch_add,
+    prefetch,
     publish,
     read_file,
     set_word,
@@ -21,6 +22,7 @@ from ttsim.kernels.records import Play, Step, Team
 from ttsim.kernels.simd import Kernel, inlined
 
 _SPINS_BEFORE_YIELD = 20_000
+_MOST_AHEAD, _AHEAD_AT_ONCE = 1 << 18, 512
 
 
 @inlined
@@ -54,21 +56,45 @@ def _wait(spins: int) -> int:
 
 
 @inlined
-def _share(team: int, step: int) -> int:
-    threads, tasks = word(team, Team.THREADS), word(step, Step.TASKS)
-    set_word(team, Team.STEP, step)
-    set_word(team, Team.FAILED, 0)
-    goal = shared_word(team, Team.DONE) + tasks
-    for thread in range(threads):
-        first, end = tasks * thread // threads, tasks * (thread + 1) // threads
-        publish(team, Team.TICKETS + thread * Team.TICKET_WORDS, end << 32 | first)
+def _look_ahead(team: int, thread: int, start: int, fetched: int) -> tuple[int, int]:
+    """Rather than idle, fetch a little more of the weights that this thread will read next."""
+    first = shared_word(team, Team.AHEAD_PARTS) * thread // word(team, Team.THREADS)
+    now = shared_word(team, Team.AHEAD) + first * shared_word(team, Team.AHEAD_PITCH)
+    fetched = fetched if now == start else 0
+    if not now or fetched >= _MOST_AHEAD:
+        return now, fetched
+    for line in range(0, _AHEAD_AT_ONCE, 64):
+        prefetch(now + fetched + line)
+    return now, fetched + _AHEAD_AT_ONCE
+
+
+@inlined
+def _wake(team: int) -> None:
+    publish(team, Team.PLAYING, 1)
     asleep = shared_word(team, Team.ASLEEP)
     if asleep:
         fetch_add(team, Team.ASLEEP, -asleep)
         write_file(word(team, Team.WAKE_WRITE), team, asleep)
+
+
+@inlined
+def _share(team: int, step: int) -> int:
+    threads, tasks = word(team, Team.THREADS), word(step, Step.TASKS)
+    set_word(team, Team.STEP, step)
+    set_word(team, Team.FAILED, 0)
+    set_word(team, Team.AHEAD, word(word(step, Step.AHEAD), 0) if word(step, Step.AHEAD) else 0)
+    set_word(team, Team.AHEAD_PARTS, word(step, Step.AHEAD_PARTS))
+    set_word(team, Team.AHEAD_PITCH, word(step, Step.AHEAD_PITCH))
+    goal = shared_word(team, Team.DONE) + tasks
+    for thread in range(threads):
+        first, end = tasks * thread // threads, tasks * (thread + 1) // threads
+        publish(team, Team.TICKETS + thread * Team.TICKET_WORDS, end << 32 | first)
+    if shared_word(team, Team.ASLEEP):
+        _wake(team)
     _drain(team, 0)
-    spins = 0
+    spins = start = fetched = 0
     while shared_word(team, Team.DONE) != goal:
+        start, fetched = _look_ahead(team, 0, start, fetched)
         spins = _wait(spins)
     return shared_word(team, Team.FAILED)
 
@@ -82,7 +108,7 @@ def play() -> Kernel:
         if team:
             set_word(team, Team.SCRATCH, scratch)
             set_word(team, Team.SCRATCH_BYTES, word(stretch, Play.SCRATCH_BYTES))
-            publish(team, Team.PLAYING, 1)
+            _wake(team)
         step, failed = word(stretch, Play.FIRST_STEP), 0
         while step < word(stretch, Play.END_STEP) and not failed:
             if team and word(step, Step.SHARED):
@@ -98,6 +124,14 @@ def play() -> Kernel:
     return kernel
 
 
+def wake() -> Kernel:
+    def kernel(team: int, unused: int, unused_too: int) -> int:
+        _wake(team)
+        return 0
+
+    return kernel
+
+
 def assist() -> Kernel:
     def kernel(team: int, thread: int, inbox: int) -> int:
         """A helper's whole life: it spins only while a tape plays, and otherwise sleeps on a pipe."""
@@ -105,9 +139,10 @@ def assist() -> Kernel:
             fetch_add(team, Team.ASLEEP, 1)
             while read_file(word(team, Team.WAKE_READ), inbox, 1) < 0 and not shared_word(team, Team.STOPPED):
                 yield_cpu(0)
-            spins = 0
+            spins = start = fetched = 0
             while shared_word(team, Team.PLAYING):
                 spins = 0 if _drain(team, thread) else _wait(spins)
+                start, fetched = _look_ahead(team, thread, start, fetched)
         return 0
 
     return kernel

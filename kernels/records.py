@@ -20,9 +20,13 @@ def _constants(record: _Record) -> _Record:
 
 @_constants
 class Step:
-    """One call on the tape."""
+    """One call on the tape.
 
-    KERNEL, RECORD, TASKS, SHARED, WORDS = range(5)
+    AHEAD is where a record keeps the address of the weights that a later step reads next, or 0. They are cut into
+    AHEAD_PARTS parts of AHEAD_PITCH bytes, which that step deals out to the threads.
+    """
+
+    KERNEL, RECORD, TASKS, SHARED, AHEAD, AHEAD_PARTS, AHEAD_PITCH, WORDS = range(8)
 
 
 @_constants
@@ -38,7 +42,7 @@ class Team:
 
     THREADS, WAKE_READ, WAKE_WRITE, STOPPED = range(4)
     PLAYING, ASLEEP = 16, 17
-    STEP, SCRATCH, SCRATCH_BYTES, FAILED = 32, 33, 34, 35
+    STEP, SCRATCH, SCRATCH_BYTES, FAILED, AHEAD, AHEAD_PARTS, AHEAD_PITCH = range(32, 39)
     DONE = 48
     TICKETS, TICKET_WORDS = 64, 16
 

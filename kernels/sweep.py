@@ -9,6 +9,7 @@ from __future__ import annotations
 from ttsim.kernels.memory import (
     call,
     copy_bytes,
+    fresh_word,
     load,
     read32,
     scalar_reader,
@@ -76,9 +77,10 @@ def sweep() -> Kernel:
 @inlined
 def locate(access: int, scratch: int) -> tuple[int, int, int]:
     """This block's address, row stride and column stride."""
-    address = word(access, Access.ADDRESS)
-    for loop in range(word(scratch, Frame.LOOPS)):
+    address, loop = word(access, Access.ADDRESS), 0
+    while loop < fresh_word(scratch, Frame.LOOPS):
         address += word(scratch, Frame.INDEX + loop) * word(access, Access.STRIDES + loop)
+        loop += 1
     return address, word(access, Access.ROW_STRIDE), word(access, Access.COLUMN_STRIDE)
 
 

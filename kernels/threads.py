@@ -38,6 +38,7 @@ class Pool:
     def __init__(self) -> None:
         self.size = min(_usable_cpus(), _MOST_THREADS)
         self._play = _Kernel(library().address("player.play"))
+        self._wake = _Kernel(library().address("player.wake"))
         self._team = aligned_empty(8 * (Team.TICKETS + self.size * Team.TICKET_WORDS)).view(np.int64)
         self._team[:] = 0
         self._team[Team.THREADS] = self.size
@@ -54,6 +55,15 @@ class Pool:
             if not self._helpers:
                 self._start()
             return int(self._play(stretch, self._address, 0))
+
+    def rouse(self) -> None:
+        """Wake the helpers for a tape that is about to play, since they take a while. `rest` must follow."""
+        if self._helpers:
+            self._wake(self._address, 0, 0)
+
+    def rest(self) -> None:
+        """Helpers that another thread's tape still needs are woken by its next step."""
+        self._team[Team.PLAYING] = 0
 
     def _start(self) -> None:
         assist = _Kernel(library().address("player.assist"))

@@ -41,7 +41,7 @@ def test_every_bit_comes_back(kind):
 @pytest.mark.parametrize("kind", ["normal", "pruned"])
 def test_usual_weights_take_about_twelve_bits(kind):
     packing = Packing(contiguous((1, DEPTH, COLUMNS)), Element.BF16, 32, 7, compressed=True)
-    starts = packing.pack(weights(kind), library(), None)[-8 * packing.count :].view(np.int64)
+    starts = packing.pack(weights(kind), library(), None)[-8 * packing.all_panels :].view(np.int64)
     assert 8 * np.diff(starts).min() / (DEPTH * 32) < 12.4
 
 

@@ -12,6 +12,7 @@ from sketch import Sketch, on_device, on_host
 
 import ttsim
 from ttsim.ir import BufferType, DType, MemoryConfig
+from ttsim.tape.player import Tape
 
 T = on_device((32, 32), DType.F32)
 X = np.arange(1024, dtype=np.float32).reshape(32, 32)
@@ -278,6 +279,26 @@ def test_ctrl_c_anywhere_in_the_bookkeeping_leaves_the_mesh_whole():
         np.testing.assert_array_equal(model.run(X)[0], 2 * X)
         assert model.mesh.memory.state() == expected
     assert line > 500
+
+
+def test_ctrl_c_while_the_kernels_run_lets_an_update_finish(monkeypatch):
+    model, row = updating_then_looking_up(), X[None, None, :1]
+    cache, play = model.upload(arg0=0 * X[None, None])["arg0"], Tape.play
+    model.run(cache, row, [0], [0], X)
+
+    def interrupted(*arguments):
+        play(*arguments)
+        signal.raise_signal(signal.SIGINT)
+
+    usual_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for position in (1, 2):  # The first is repeated from a plan, and the second dispatched.
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                patch.setattr(Tape, "play", interrupted)
+                model.run(cache, row, [position], [0], X)
+    finally:
+        signal.signal(signal.SIGINT, usual_handler)
+    np.testing.assert_array_equal(cache.numpy()[0, 0, :4], [X[0], X[0], X[0], 0 * X[0]])
 
 
 def test_a_private_program_is_no_entry_point(open_case):

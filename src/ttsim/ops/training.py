@@ -58,15 +58,12 @@ def adamw(
         shaped("gradient or moment", state, *param.shape)
     require(beta1_pow < 1 and beta2_pow < 1, "the powers of its betas must be below 1")
 
-    def moments() -> list[Value]:
-        """Made anew for each use, so that their unrounded values stay in registers."""
-        return [exp_avg * beta1 + grad * (1 - beta1), exp_avg_sq * beta2 + grad * grad * (1 - beta2)]
-
-    mean, square = moments()
-    square = apply("maximum", max_exp_avg_sq, square) if max_exp_avg_sq else square
-    spread = apply("sqrt", square * (1 / (1 - beta2_pow))) + epsilon
-    updated = param * (1 - lr * weight_decay) - mean * (lr / (1 - beta1_pow)) / spread
+    mean = apply("multiply_add", exp_avg, beta1, grad * (1 - beta1))
+    squares = [apply("multiply_add", exp_avg_sq, beta2, grad * grad * (1 - beta2))]
+    squares += [apply("maximum", max_exp_avg_sq, squares[0])] if max_exp_avg_sq else []
+    spread = apply("multiply_add", apply("sqrt", squares[-1]), (1 - beta2_pow) ** -0.5, epsilon)
+    updated = apply("multiply_add", param, 1 - lr * weight_decay, mean * (-lr / (1 - beta1_pow)) / spread)
     if stochastic_rounding:
         typed(on, [DType.BF16], "param")
         updated = updated if on.ideal else _rounded_at_random(updated)
-    return [updated, *moments(), *([apply("maximum", max_exp_avg_sq, moments()[1])] if max_exp_avg_sq else [])]
+    return [updated, mean, *squares]

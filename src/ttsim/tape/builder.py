@@ -45,6 +45,14 @@ class View(NamedTuple):
 Word = int | Address
 
 
+class Weights(NamedTuple):
+    """What a step reads from memory, as `Step` describes it. `at` is an offset into the records."""
+
+    at: int
+    parts: int
+    pitch: int
+
+
 class Builder:
     def __init__(self, library: Library, progress: Callable[[str], None] | None) -> None:
         self.library = library
@@ -54,6 +62,7 @@ class Builder:
         self._records = Block(0, WORDS)
         self._patches: list[tuple[int, Block, int]] = []
         self._steps: list[tuple[int, int, int, bool]] = []
+        self._aheads: list[Weights] = []
         self._blocks: list[Block] = []
         self._time = 0
         self._slots = FIRST_FREE_SLOT
@@ -102,7 +111,11 @@ class Builder:
                 stored.append(word)
         return Address(self._records, start)
 
-    def step(self, kernel: int, record: Address, tasks: int, nanoseconds: float) -> None:
+    def step(
+        self, kernel: int, record: Address, tasks: int, nanoseconds: float, weights: Weights | None = None
+    ) -> None:
+        if weights:
+            self._aheads += [weights] * (len(self._steps) - len(self._aheads))
         self._steps.append((kernel, record.offset, tasks, tasks > 1 and self.is_shared(nanoseconds)))
         self._time += 1
 
@@ -120,8 +133,11 @@ class Builder:
         arena_bytes = plan_arena([block for block in self._blocks if block.slot == ARENA])
         words = np.array(self._words, np.int64)
         start = address_of(words)
-        steps = np.array(self._steps, np.int64).reshape(-1, Step.WORDS)
+        steps = np.zeros((len(self._steps), Step.WORDS), np.int64)
+        steps[:, : Step.AHEAD] = np.reshape(self._steps, (-1, Step.AHEAD))
+        steps[: len(self._aheads), Step.AHEAD :] = np.reshape(self._aheads, (-1, len(Weights._fields)))
         steps[:, Step.RECORD] += start
+        steps[: len(self._aheads), Step.AHEAD] += start
         patches = [(start + at, block.slot, block.offset + offset) for at, block, offset in self._patches]
         return Tape(
             words,

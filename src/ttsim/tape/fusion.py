@@ -1,4 +1,8 @@
-"""Decides which nodes reach memory. A map that feeds one sweep only, element for element, stays in its registers."""
+"""Decides which nodes reach memory.
+
+A map joins the first sweep that reads it, if that reads it element for element. Unless others read it too, it then
+stays in registers.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,14 @@ SweepName = tuple[Node, int]
 
 
 class Schedule(NamedTuple):
-    """`stored` and each list in `fused` are in the order of work. A node that is an output has no `last_reader`."""
+    """`stored` and each list in `fused` are in the order of work. A node that is an output has no `last_reader`.
+
+    `kept` has the fused maps that their sweep also stores, beside its own result.
+    """
 
     stored: list[Node]
     fused: dict[SweepName, list[Map]]
+    kept: set[Node]
     last_reader: dict[Node, Node | None]
 
 
@@ -29,29 +37,41 @@ def _preparations(nodes: list[Node]) -> set[Node]:
     return found
 
 
+class _Use(NamedTuple):
+    """A sweep or other step that reads a node. It `can_fuse` if it is a sweep that reads it only in order."""
+
+    place: tuple[int, int, int]
+    user: SweepName
+    can_fuse: bool
+
+
 def schedule(outputs: list[Value]) -> Schedule:
     nodes = reachable(outputs)
     preparations = _preparations(nodes)
-    only_user: dict[Node, SweepName | None] = {value.node: None for value in outputs}
     last_reader: dict[Node, Node | None] = {value.node: None for value in outputs}
-    first_needed: dict[Node, int] = {}
+    kept = set(last_reader)
+    first_use: dict[Node, _Use] = {}
     places: dict[Node, tuple[int, int]] = {}
     fused: dict[SweepName, list[Map]] = defaultdict(list)
     for node in reversed(nodes):
-        sweep = only_user[node] if isinstance(node, Map) else None
-        if sweep is None:
-            places[node] = first_needed.get(node, node.serial) if node in preparations else node.serial, node.serial
+        first = first_use.get(node)
+        if isinstance(node, Map) and first and first.can_fuse:
+            sweep = first.user
+        else:
+            places[node] = first.place[0] if first and node in preparations else node.serial, node.serial
             sweep = node, 0
         if isinstance(node, Map):
             fused[sweep].append(node)
-        place, can_fuse = places[sweep[0]], isinstance(node, Map | Reduce | Assemble)
+        place, is_sweep = places[sweep[0]], isinstance(node, Map | Reduce | Assemble)
         for piece, operand in enumerate(node.operands):
             source, user = operand.node, (node, piece) if isinstance(node, Assemble) else sweep
-            only_user[source] = user if can_fuse and only_user.get(source, user) == user and operand.is_whole else None
-            first_needed[source] = min(place[0], first_needed.get(source, place[0]))
+            use = _Use((*place, user[1]), user, is_sweep and operand.is_whole)
+            other = first_use.setdefault(source, use)
+            if other.user != user:
+                kept.add(source)
+            first_use[source] = min(use, other)
             latest = last_reader.setdefault(source, sweep[0])
             if latest is not None and places[latest] < place:
                 last_reader[source] = sweep[0]
-    return Schedule(
-        sorted(places, key=places.__getitem__), {name: maps[::-1] for name, maps in fused.items()}, last_reader
-    )
+    in_order = {name: maps[::-1] for name, maps in fused.items()}
+    return Schedule(sorted(places, key=places.__getitem__), in_order, kept - places.keys(), last_reader)

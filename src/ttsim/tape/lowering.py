@@ -21,6 +21,7 @@ from ttsim.tape.player import ARENA, Memory, Tape
 from ttsim.tape.products import write_matmul
 from ttsim.tape.routines import write_routine
 from ttsim.tape.sweeps import write_sweep
+from ttsim.tape.terms import Term, last_uses, terms_of
 from ttsim.tape.unit_products import write_unit_product
 
 
@@ -44,26 +45,33 @@ def lower(
     library: Library,
     *,
     weights: Collection[Node] = (),
+    donated: Collection[Node] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Lowered:
-    """`weights` are the inputs that are worth packing ahead."""
-    return _Lowering(outputs, Builder(library, progress), weights).run()
+    """`weights` are the inputs that are worth packing ahead, and `donated` those whose memory is likely to be free."""
+    return _Lowering(outputs, Builder(library, progress), weights, donated).run()
 
 
 class _Lowering:
-    def __init__(self, outputs: list[Value], builder: Builder, weights: Collection[Node]) -> None:
+    def __init__(
+        self, outputs: list[Value], builder: Builder, weights: Collection[Node], donated: Collection[Node]
+    ) -> None:
         self.outputs = outputs
         self.builder = builder
         self.weights = weights
         self.schedule = schedule(outputs)
+        # Python steps can fail, and Ctrl-C does not wait for them.
+        self.donated = () if any(isinstance(node, Host) for node in self.schedule.stored) else donated
+        self.may_fail = {node for node in self.schedule.stored if isinstance(node, Take | Put)}
         self.blocks: dict[Node, Block] = {}
-        self.first_puts: dict[Block, int] = {}
+        self.first_writes: dict[Block, int] = {}
         self.reads: dict[tuple[Node, Packing | None], Block] = {}
 
     def run(self) -> Lowered:
         for node in self.schedule.stored:
             if node.operands:
                 self.write(node)
+                self.may_fail.discard(node)
         inputs = {block: node for (node, _), block in self.reads.items()}
         fresh, overwrites = {}, {}
         for node in dict.fromkeys(value.node for value in self.outputs if value.node.operands):
@@ -72,7 +80,7 @@ class _Lowering:
                 block.slot = fresh[node] = self.builder.new_slot()
             else:
                 overwrites[node] = inputs[block]
-        overwritten = {inputs[block]: step for block, step in self.first_puts.items() if block in inputs}
+        overwritten = {inputs[block]: step for block, step in self.first_writes.items() if block in inputs}
         reads = {key: block.slot for key, block in self.reads.items()}
         return Lowered(self.builder.finish(), reads, fresh, overwrites, overwritten)
 
@@ -94,19 +102,18 @@ class _Lowering:
         return View(self.blocks[node], node.element, value.layout)
 
     def write(self, node: Node) -> None:
-        builder, fused, view_of = self.builder, self.schedule.fused, self.view_of
+        builder, view_of = self.builder, self.view_of
         block = Block(node.size * node.element.size)
-        target = View(block, node.element, layouts.contiguous((node.size,)))
+        target = _all_of(node, block)
         match node:
             case Map():
-                write_sweep(builder, fused[node, 0], whole(node, (node.size,)), target, view_of)
+                block = self.sweep(node, 0, whole(node, (node.size,)), None)
             case Reduce():
-                write_sweep(builder, fused.get((node, 0), ()), node.operands[0], target, view_of, node)
+                self.sweep(node, 0, node.operands[0], target)
             case Assemble():
                 for piece, (value, corner) in enumerate(zip(node.operands, node.corners, strict=True)):
                     if value.size:
-                        part = View(block, node.element, _box(node.dims, corner, value.dims))
-                        write_sweep(builder, fused.get((node, piece), ()), value, part, view_of)
+                        self.sweep(node, piece, value, target._replace(layout=_box(node.dims, corner, value.dims)))
             case Matmul():
                 write_matmul(builder, node, block, view_of, self.weights, self.read)
             case UnitProduct():
@@ -117,14 +124,50 @@ class _Lowering:
                 if self.may_overwrite(node):
                     block = view_of(node.operands[0]).block
                 else:
-                    write_sweep(builder, (), node.operands[0], target, view_of)
-                self.first_puts.setdefault(block, builder.step_count)
+                    write_sweep(builder, [node.operands[0]], target, view_of)
+                self.first_writes.setdefault(block, builder.step_count)
                 write_put(builder, node, block, view_of)
             case Routine():
                 write_routine(builder, node, target, view_of)
             case Host():
                 self.write_host(node, block)
         self.blocks[node] = block
+
+    def sweep(self, node: Node, piece: int, result: Value, target: View | None) -> Block:
+        """Without a `target`, the result gets a block as the kept maps do."""
+        terms, kept = terms_of(self.schedule.fused.get((node, piece), ()), result, self.schedule.kept)
+        spent = {} if isinstance(node, Assemble) else self.spent(node, terms)
+        views = {at: self.placed(part, at, spent) for at, part in kept.items()}
+        target = target or self.placed(node, len(terms), spent)
+        write_sweep(self.builder, terms, target, self.view_of, node if isinstance(node, Reduce) else None, views)
+        return target.block
+
+    def spent(self, node: Node, terms: list[Term]) -> dict[Value, int]:
+        """What this node's sweep is the last to read, element for element, and the term that last uses each."""
+        last_reader, last_use = self.schedule.last_reader, last_uses(terms)
+        reads = {
+            term: at for at, term in enumerate(terms) if isinstance(term, Value) and last_reader[term.node] is node
+        }
+        rearranged = {value.node for value in reads if not value.is_whole}
+        return {value: last_use.get(at, len(terms)) for value, at in reads.items() if value.node not in rearranged}
+
+    def placed(self, node: Node, at: int, spent: dict[Value, int]) -> View:
+        """A term takes over memory that is spent by then, which is in cache already.
+
+        An output may take a donated input, but only where no later step can fail and leave the caller with neither.
+        """
+        may_take_input = self.schedule.last_reader[node] is None and not self.may_fail
+        block = Block(node.size * node.element.size)
+        for value, last_use in spent.items():
+            if last_use <= at and value.element.size == node.element.size:
+                old = self.view_of(value).block
+                if old.slot == ARENA or (may_take_input and value.node in self.donated):
+                    self.first_writes.setdefault(old, self.builder.step_count)
+                    block = old
+                    del spent[value]
+                    break
+        self.blocks[node] = block
+        return _all_of(node, block)
 
     def may_overwrite(self, node: Put) -> bool:
         table, *others = node.operands
@@ -148,6 +191,10 @@ class _Lowering:
                     target[chip] = array
 
         self.builder.interlude(node.serial, run, [*operands, *results])
+
+
+def _all_of(node: Node, block: Block) -> View:
+    return View(block, node.element, layouts.contiguous((node.size,)))
 
 
 def _box(dims: tuple[int, ...], corner: tuple[int, ...], extent: tuple[int, ...]) -> layouts.Layout:

@@ -45,7 +45,7 @@ class Packing(NamedTuple):
         return self.steps * (Compressed.LONGEST_STEP if self.compressed else 4 * self.width)
 
     @property
-    def count(self) -> int:
+    def all_panels(self) -> int:
         return self.layout.dims[0] * self.panels
 
     def keeps_all_of(self, size: int) -> bool:
@@ -74,15 +74,15 @@ class Packing(NamedTuple):
         )
 
     def pack(self, array: np.ndarray, library: Library, progress: Callable[[str], None] | None) -> np.ndarray:
-        panels = aligned_empty(self.count * (self.panel_bytes + 8 * self.compressed))
+        panels = aligned_empty(self.all_panels * (self.panel_bytes + 8 * self.compressed))
         builder = Builder(library, progress)
         builder.need_scratch(Pack.SCRATCH_BYTES + self.panel_bytes * self.compressed)
-        kernel, tasks = self.kernel(builder), self.count
+        kernel, tasks = self.kernel(builder), self.all_panels
         record = self.record(builder, builder.fixed(array), 0 if self.compressed else address_of(panels))
         if self.compressed:
             # Each thread of a matmul then finds its panels end to end.
             tasks = builder.threads
-            record = builder.record([address_of(panels), record, self.steps, self.count, tasks, kernel])
+            record = builder.record([address_of(panels), record, self.steps, self.all_panels, tasks, kernel])
             kernel = builder.kernel("compression.compress")
         builder.step(kernel, record, tasks, panels.size / 8)
         builder.finish().play_alone()
@@ -90,9 +90,9 @@ class Packing(NamedTuple):
 
     def unpack(self, panels: np.ndarray) -> np.ndarray:
         if self.compressed:
-            plain, builder = aligned_empty(self.count * self.steps * 4 * self.width), Builder(library(), None)
-            record = builder.record([address_of(panels), address_of(plain), self.steps, self.count])
-            builder.step(builder.kernel("compression.expand"), record, self.count, plain.size / 8)
+            plain, builder = aligned_empty(self.all_panels * self.steps * 4 * self.width), Builder(library(), None)
+            record = builder.record([address_of(panels), address_of(plain), self.steps, self.all_panels])
+            builder.step(builder.kernel("compression.expand"), record, self.all_panels, plain.size / 8)
             builder.finish().play_alone()
             panels = plain
         batch, depth, columns = self.layout.dims

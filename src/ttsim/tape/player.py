@@ -75,7 +75,7 @@ class Tape:
 
     def __post_init__(self) -> None:
         self.steps_begun = 0
-        self._shared = bool(self.steps[:, Step.SHARED].any())
+        self.is_shared = bool(self.steps[:, Step.SHARED].any())
         self._first_step = address_of(self.steps)
         self._stretch = np.zeros(Play.SCRATCH_BYTES + 1, np.int64)
         self._stretch[Play.END_PATCH] = address_of(self.patches) + self.patches.nbytes
@@ -102,7 +102,7 @@ class Tape:
         for end, interlude in self._stops:
             stretch[Play.FIRST_STEP], stretch[Play.END_STEP] = first, end
             self.steps_begun = (end - self._first_step) // _STEP_BYTES
-            if failed := threads.play(self._address, self._shared):
+            if failed := threads.play(self._address, self.is_shared):
                 self.steps_begun = (failed - self._first_step) // _STEP_BYTES + 1
             if python := self.diagnoses[self.steps_begun - 1] if failed else interlude:
                 try:

@@ -14,7 +14,7 @@ from ttsim.graph.value import Value
 from ttsim.kernels import records
 from ttsim.kernels.library import Library
 from ttsim.tape.arena import Block
-from ttsim.tape.builder import Address, Builder, View, Word
+from ttsim.tape.builder import Address, Builder, View, Weights, Word
 from ttsim.tape.packing import Packing, byte_offsets
 from ttsim.tape.sweeps import write_copy
 
@@ -139,7 +139,7 @@ def write_matmul(
         records.Matmul.SCRATCH_BYTES + (0 if panels else records.Pack.SCRATCH_BYTES + packing.panel_bytes)
     )
 
-    nanoseconds = packing.count * packing.steps * max(rows, records.Matmul.TILE_ROWS) * packing.width / 50
+    nanoseconds = packing.all_panels * packing.steps * max(rows, records.Matmul.TILE_ROWS) * packing.width / 50
     rows_per_task = rows
     if builder.is_shared(nanoseconds):
         rows_per_task = _rows_per_task(rows, len(batch_table), packing.panels, builder.threads, packed=bool(panels))
@@ -149,6 +149,10 @@ def write_matmul(
     words: list[Word] = [left.address, source, Address(target), bias.address if bias else 0]
     words += [builder.table(batch_table), builder.table(row_table), first_segment, first_segment + segments.nbytes]
     words += [0 if panels else packing.kernel(builder), rows, columns, packing.panels, packing.panel_bytes]
-    words += [rows_per_task, row_tasks, node.element.size, bias_size, *_cut(node.accumulator), packing.count]
+    words += [rows_per_task, row_tasks, node.element.size, bias_size, *_cut(node.accumulator), packing.all_panels]
     kernel = builder.kernel("matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed)
-    builder.step(kernel, builder.record(words), packing.count * row_tasks, nanoseconds)
+    record = builder.record(words)
+    # Threads that take bands of one batch all start at its first panel.
+    parts = packing.all_panels if row_tasks == 1 else len(batch_table)
+    ahead = Weights(record.offset + 8 * records.Matmul.RIGHT, parts, packing.all_panels // parts * packing.panel_bytes)
+    builder.step(kernel, record, packing.all_panels * row_tasks, nanoseconds, ahead if panels else None)

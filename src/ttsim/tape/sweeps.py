@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
 from ttsim.graph import layout as layouts
-from ttsim.graph.nodes import Element, Fill, Literal, Map, Reduce
-from ttsim.graph.value import Value, constant, whole
+from ttsim.graph.nodes import Element, Fill, Literal, Reduce
+from ttsim.graph.value import Value, constant
 from ttsim.kernels.library import Library
 from ttsim.kernels.records import LANES, VECTOR_BYTES, Access, Frame, Sweep
 from ttsim.tape import geometry
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Builder, View, Word
-from ttsim.tape.terms import Apply, registers_of, terms_of
+from ttsim.tape.terms import Apply, Term, registers_of
 
 _REGISTER_FILE_BYTES = 20 * 1024
 _COPY_LANES = 1 << 15
@@ -33,20 +33,20 @@ _TARGET, _TOTAL = -1, -2
 def write_copy(builder: Builder, value: Value, view_of: Callable[[Value], View]) -> View:
     """A contiguous copy, for an operand whose layout a kernel cannot follow."""
     target = View(Block(value.size * value.element.size), value.element, layouts.contiguous(value.dims))
-    write_sweep(builder, (), value, target, view_of)
+    write_sweep(builder, [value], target, view_of)
     return target
 
 
 def write_sweep(
     builder: Builder,
-    maps: Sequence[Map],
-    result: Value,
+    terms: list[Term],
     target: View,
     view_of: Callable[[Value], View],
     reduce: Reduce | None = None,
+    kept: Mapping[int, View] | None = None,
 ) -> None:
-    """Compute `result` from these maps and store it, or its reduction, in `target`."""
-    _Sweep(builder, maps, result, target, view_of, reduce).write()
+    """Store the last term, or its reduction, in `target`, and the terms with the `kept` numbers in their views."""
+    _Sweep(builder, terms, target, view_of, reduce, kept or {}).write()
 
 
 @functools.cache
@@ -54,10 +54,9 @@ def _all_results(function: str, rounding: str, library: Library) -> np.ndarray:
     """What a function makes of each of the 65,536 bfloat16, by the very kernel that the table stands in for."""
     operand = constant((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32))
     results, builder = np.empty(operand.size, np.uint16), Builder(library, None)
-    node = Map(Element.BF16, (operand,), function, rounding)
     source = View(builder.fixed(cast(Literal, operand.node).array), Element.F32, operand.layout)
     target = View(builder.fixed(results), Element.BF16, operand.layout)
-    write_sweep(builder, [node], whole(node, operand.dims), target, lambda _: source)
+    write_sweep(builder, [operand, Apply(function, rounding, (0,))], target, lambda _: source)
     builder.finish().play_alone()
     return results
 
@@ -66,28 +65,29 @@ class _Sweep:
     def __init__(
         self,
         builder: Builder,
-        maps: Sequence[Map],
-        result: Value,
+        terms: list[Term],
         target: View,
         view_of: Callable[[Value], View],
         reduce: Reduce | None,
+        kept: Mapping[int, View],
     ) -> None:
         self.builder = builder
         self.reduce = reduce
-        self.size = result.size
-        self.terms = terms_of(maps, result)
-        length, inner = result.dims[1:] if reduce else (1, 1)
+        self.terms = terms
+        outer, length, inner = reduce.operands[0].dims if reduce else (math.prod(target.layout.dims), 1, 1)
+        self.size = outer * length * inner
         self.reduction = length, inner
         self.folds_rows = reduce is not None and inner == 1
         if reduce:
-            spread = layouts.coalesced([(result.dims[0], inner), (length, 0), (inner, 1)])
-            target = target._replace(layout=layouts.Layout((result.size,), (spread,)))
+            spread = layouts.coalesced([(outer, inner), (length, 0), (inner, 1)])
+            target = target._replace(layout=layouts.Layout((self.size,), (spread,)))
         self.scalars: dict[int, Fill | View] = {}
         self.views: dict[int, View] = {}
         self.locate_reads(target, view_of)
-        self.views[_TARGET] = target
-        if len(self.terms) - 1 in self.scalars:
-            self.terms.append(Apply("copy", "none", (len(self.terms) - 1,)))
+        self.views |= {**kept, _TARGET: target}
+        last = len(terms) - 1
+        if last in self.scalars or (last in kept and not reduce):
+            terms.append(Apply("copy", "none", (last,)))
 
     def locate_reads(self, target: View, view_of: Callable[[Value], View]) -> None:
         """An operand whose loops do not nest with the others' is copied first."""
@@ -137,7 +137,7 @@ class _Sweep:
         self.emit(parts, tasks, nanoseconds)
 
     def usable_in_memory(self) -> set[int]:
-        """The reads, and perhaps the target, that an instruction can use where they lie."""
+        """The views that an instruction can use where they lie."""
         strides = dict(zip(self.views, self.plan.columns.strides, strict=True))
         last_is_applied = isinstance(self.terms[-1], Apply) or strides[0] in (0, 1)
         usable = {at for at, stride in strides.items() if stride in (0, 1) and at != _TARGET}
@@ -164,7 +164,9 @@ class _Sweep:
                 setup += self.instruction(("sweep.read_scalar", scalar.element.size), places[at], [scalar.address])
         for at, term in enumerate(self.terms):
             if isinstance(term, Apply):
-                body += self.apply(term, at if at in places else _TARGET)
+                body += self.apply(term, at if at in places or at in self.views else _TARGET)
+                if at in self.views and at in places:
+                    body += self.stored(at, at)
             elif at in self.views and at in places:
                 body += self.instruction(("sweep.read_block", term.element.size), places[at], self.access(at))
         if reduce and self.folds_rows:
@@ -173,15 +175,12 @@ class _Sweep:
         elif reduce:
             begin += self.instruction(("sweep.fill",), places[_TOTAL], [reduce.neutral])
             body += self.apply(Apply(reduce.function, "none", (_TOTAL, held)), _TOTAL)
-        if _TARGET in self.in_memory:
-            return [setup, begin, body, []]
-        kernel_to_write = "sweep.write_block", self.views[_TARGET].element.size
-        return [
-            setup,
-            begin,
-            body,
-            self.instruction(kernel_to_write, places[_TOTAL if reduce else held], self.access(_TARGET)),
-        ]
+        finish = [] if _TARGET in self.in_memory else self.stored(_TOTAL if reduce else held, _TARGET)
+        return [setup, begin, body, finish]
+
+    def stored(self, held: int, view: int) -> list[Word]:
+        kernel = "sweep.write_block", self.views[view].element.size
+        return self.instruction(kernel, self.places[held], self.access(view))
 
     def apply(self, term: Apply, result: int) -> list[Word]:
         numbers = (result, *term.operands)

@@ -23,8 +23,11 @@ class Apply(NamedTuple):
 Term = Apply | Value
 
 
-def terms_of(maps: Sequence[Map], result: Value) -> list[Term]:
-    """Each term refers to earlier ones, and the last is the result. Equal reads are made once."""
+def terms_of(maps: Sequence[Map], result: Value, kept: Collection[Node] = ()) -> tuple[list[Term], dict[int, Map]]:
+    """Each term refers to earlier ones, and the last is the result. Equal reads are made once.
+
+    The maps that are `kept` are given too, by the numbers of their terms.
+    """
     terms: list[Term] = []
     known: dict[Node | tuple[Node, layouts.Modes, int], int] = {}
 
@@ -38,19 +41,24 @@ def terms_of(maps: Sequence[Map], result: Value) -> list[Term]:
 
     for node in maps:
         operands = tuple([number_of(operand) for operand in node.operands])
-        if node.function == "copy" and node.rounding == "none":
+        if node.function == "copy" and node.rounding == "none" and node not in kept:
             known[node] = operands[0]
         else:
             known[node] = len(terms)
             narrow = len(operands) == 1 and node.element is node.operands[0].element is Element.BF16
             terms.append(Apply(node.function, node.rounding, operands, narrow))
     number_of(result)
-    return terms
+    return terms, {known[node]: node for node in maps if node in kept}
+
+
+def last_uses(terms: Sequence[Term]) -> dict[int, int]:
+    """The number of the last term that uses each, but for the result."""
+    return {operand: at for at, term in enumerate(terms) if isinstance(term, Apply) for operand in term.operands}
 
 
 def registers_of(terms: Sequence[Term], without: Collection[int]) -> dict[int, int]:
     """A register number for each term but these. A result may take the place of its operand."""
-    last_use = {operand: at for at, term in enumerate(terms) if isinstance(term, Apply) for operand in term.operands}
+    last_use = last_uses(terms)
     registers: dict[int, int] = {}
     free: list[int] = []
     count = 0

@@ -22,14 +22,14 @@ from ttsim.runtime.execution.script import FORWARD
 
 
 class Call:
-    """What it allocates lives until `cleanup` closes. `arrays` has a buffer for each array that the caller gave."""
+    """What it allocates lives until `cleanup` closes. `arrays` has a buffer for each input given as an array."""
 
     def __init__(
         self, mesh: Mesh, queue: CommandQueue, cleanup: ExitStack, program: Program, ports: Ports, *, ideal: bool
     ) -> None:
         self.queue = queue
         self.cleanup = cleanup
-        self.arrays: list[Buffer] = []
+        self.arrays: dict[int, Buffer] = {}
         self._handles: list[Handle] = []
         self._relaid: list[tuple[Buffer, Handle, Port]] = []
         self._mesh = mesh
@@ -49,7 +49,7 @@ class Call:
             return handle
         array = Buffer(port.ref.type)
         array.contents = viewed(item, port, self._ports.inputs[number], ideal=self._ideal)
-        self.arrays.append(array)
+        self.arrays[number] = array
         handle = self._new(port)
         handle.buffer.is_incidental = port.role != "input" and not lasting
         action = Import(port.ref.type.dtype, self._ideal, lasting, number)

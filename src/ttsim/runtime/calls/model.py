@@ -15,6 +15,7 @@ from ttsim.device.buffer import Buffer
 from ttsim.device.queue import CommandQueue
 from ttsim.errors import InputError, UnsupportedError
 from ttsim.ir import Binary
+from ttsim.kernels.threads import pool
 from ttsim.loader import read_binary
 from ttsim.ops.exactness import Inexact, inexact_ops
 from ttsim.ops.host_access import HostAccess
@@ -42,7 +43,7 @@ from ttsim.tensors.footprint import check_host_tensors
 class _Plan(NamedTuple):
     """A call that left the mesh as it found it, so that repeating its commands is as good as dispatching it."""
 
-    arrays: list[Buffer]
+    arrays: dict[int, Buffer]
     batch: Batch
     results: list[Buffer]
 
@@ -161,7 +162,7 @@ class Model:
         with self.mesh, self._turn(self.mesh.queues[queue], waits=self._hooks is not None) as call:
             self.mesh.changed()
             tensors = call.keep(self._dispatch(call, given))
-            for buffer in call.arrays:
+            for buffer in call.arrays.values():
                 buffer.contents = shared_value(buffer.contents)
             self.mesh.enqueued_calls += 1
             if self._hooks:
@@ -182,12 +183,19 @@ class Model:
         return dict(zip(named, tensors, strict=True)) if by_name else tensors
 
     def _repeat(self, plan: _Plan, given: Sequence[Any]) -> list[np.ndarray]:
-        self._lend(plan.arrays, given)
+        threads = pool() if plan.batch.is_shared else None
         try:
-            plan.batch.run()
-        except BaseException:
-            self.mesh.abandon(plan.batch)
-            raise
+            if threads:
+                threads.rouse()
+            self._lend(plan.arrays, given)
+            try:
+                plan.batch.run()
+            except BaseException:
+                self.mesh.abandon(plan.batch)
+                raise
+        finally:
+            if threads:
+                threads.rest()
         return _finished(plan.arrays, plan.results)
 
     def _relay(self, relay: Relay, given: Sequence[Any]) -> list[Tensor]:
@@ -197,9 +205,8 @@ class Model:
             pairs = zip(relay.run(given), self._ports.outputs, strict=True)
             return [Tensor(mesh, handle, whole, mesh.queues[0], ideal=self._ideal) for handle, whole in pairs]
 
-    def _lend(self, arrays: list[Buffer], given: Sequence[Any]) -> None:
-        numbers = [number for number, item in enumerate(given) if type(item) is not Tensor]
-        for buffer, number in zip(arrays, numbers, strict=True):
+    def _lend(self, arrays: dict[int, Buffer], given: Sequence[Any]) -> None:
+        for number, buffer in arrays.items():
             port, distribution = self.program.inputs[number], self._ports.inputs[number]
             buffer.contents = viewed(given[number], port, distribution, ideal=self._ideal)
 
@@ -227,7 +234,7 @@ class Model:
         return outputs
 
 
-def _finished(arrays: list[Buffer], results: list[Buffer]) -> list[np.ndarray]:
-    for buffer in arrays:
+def _finished(arrays: dict[int, Buffer], results: list[Buffer]) -> list[np.ndarray]:
+    for buffer in arrays.values():
         buffer.contents = None
     return [collected(buffer)[0, 0, ...] for buffer in results]

@@ -44,7 +44,7 @@ class Relay:
         mesh: Mesh,
         commands: Sequence[Command],
         given: Sequence[Any],
-        arrays: list[Buffer],
+        arrays: dict[int, Buffer],
         outputs: Sequence[Tensor],
     ) -> None:
         self.arrays = arrays
@@ -72,7 +72,7 @@ class Relay:
         finally:
             for stand_in, buffer in pairs:
                 buffer.contents, buffer.lost = stand_in.contents, stand_in.lost
-            for stand_in in (*self._inputs, *self.arrays):
+            for stand_in in (*self._inputs, *self.arrays.values()):
                 stand_in.contents = None
         placed: dict[Buffer, Buffer] = {}
         for stand_in, _ in self._outputs:
@@ -86,7 +86,7 @@ def remember(
     key: Hashable,
     commands: Sequence[object],
     given: Sequence[Any],
-    arrays: list[Buffer],
+    arrays: dict[int, Buffer],
     outputs: Sequence[Tensor],
 ) -> None:
     """For a call that changed nothing on the mesh but to add its outputs. A situation must come twice to be kept."""

@@ -48,9 +48,11 @@ class _Written(NamedTuple):
 
 
 class Compiled:
-    """For inputs with the same signatures as these."""
+    """For inputs with the same signatures as these. Which are `expendable` only guides where results are put."""
 
-    def __init__(self, script: Script, inputs: Sequence[Value], library: Library, progress: Progress) -> None:
+    def __init__(
+        self, script: Script, inputs: Sequence[Value], expendable: Sequence[bool], library: Library, progress: Progress
+    ) -> None:
         self.library = library
         self._first_serials: list[int] = []
         self._ops: list[Op | None] = []
@@ -63,6 +65,7 @@ class Compiled:
             results,
             library,
             weights={node for node, number in numbers.items() if is_weight(inputs[number])},
+            donated={node for node, number in numbers.items() if expendable[number] and _is_own(inputs[number])},
             progress=progress,
         )
         self.tape = lowered.tape
@@ -103,6 +106,10 @@ class Compiled:
             fault.blame(op.name, op.location)
 
 
+def _is_own(value: Value) -> bool:
+    return isinstance(value.node, Storage) and not value.node.shared
+
+
 def _stand_in(value: Value) -> Value:
     if isinstance(value.node, Fill):
         return value
@@ -134,37 +141,47 @@ class Binding:
         self._progress = progress
         self._signatures = [signature(value) for value in inputs]
         self._bound: list[Value | None] = [None] * len(inputs)
+        self._changed = self._numbers = list(range(len(inputs)))
+        # Ctrl-C would cost the inputs that it updates, and has only the kernels to wait for.
+        self.must_finish = bool(compiled.overwritten) and not compiled.tape.interludes
+        self.is_shared = compiled.tape.is_shared
+        self.settle()
         self._bases = compiled.tape.new_bases()
         self._memory = [Recycler(written.size * written.element.size) for written in compiled.written]
 
-    def run(self, inputs: list[Value], workspace: Workspace) -> list[Value] | None:
-        """The script's results, or None if the tape does not suit these inputs."""
-        compiled, bound, bases = self._compiled, self._bound, self._bases
-        compiled.tape.steps_begun = 0
-        changed = list(compress(range(len(inputs)), map(is_not, inputs, bound)))
-        for number in changed:
-            if signature(inputs[number]) != self._signatures[number]:
-                return None
-        storages: list = [value.node for value in inputs]
+    def accept(self, inputs: list[Value]) -> bool:
+        """Whether the tape suits other inputs than the first. If so, they are the next to be run."""
+        self.settle()
+        self._changed = list(compress(self._numbers, map(is_not, inputs, self._bound)))
+        return all(signature(inputs[number]) == self._signatures[number] for number in self._changed)
+
+    def settle(self) -> None:
+        """Note that no input is half written."""
+        self._compiled.tape.steps_begun = 0
+
+    def run(self, inputs: list[Value], workspace: Workspace) -> list[Value]:
+        compiled, bound, bases, changed = self._compiled, self._bound, self._bases, self._changed
+        storages: dict = {number: inputs[number].node for number in changed}
         for number in compiled.overwritten:
             if storages[number].shared or not self._expendable[number]:
                 storages[number] = storages[number].copy()
-        self._point_at(storages, changed)
+        self._point_at(storages)
         for number in changed:
             is_kept = number not in compiled.overwritten and not getattr(storages[number], "borrowed", False)
             bound[number] = inputs[number] if is_kept else None
+        written = []
         for (element, size, is_shared, tainted, slot, overwrites), memory in zip(
             compiled.written, self._memory, strict=True
         ):
             array = memory.array() if overwrites is None else storages[overwrites].array()
             if slot is not None:
                 bases[slot] = address_of(array)
-            storages.append(Storage(element, size, array, shared=is_shared, tainted=tainted))
+            written.append(Storage(element, size, array, shared=is_shared, tainted=tainted))
         compiled.tape.play(bases, workspace, compiled.blame)
         results = []
         for source, layout in compiled.results:
             if isinstance(source, int):
-                source = storages[source] if source >= len(inputs) else shared(storages[source])
+                source = written[source - len(inputs)] if source >= len(inputs) else shared(inputs[source].node)
             results.append(Value(source, layout))
         return results
 
@@ -173,14 +190,14 @@ class Binding:
         compiled = self._compiled
         begun = (number for number, step in compiled.overwritten.items() if step < compiled.tape.steps_begun)
         expendable = (number for number in begun if self._expendable[number])
-        return [number for number in expendable if not getattr(inputs[number].node, "shared", True)]
+        return [number for number in expendable if _is_own(inputs[number])]
 
-    def _point_at(self, storages: list[Storage], changed: list[int]) -> None:
+    def _point_at(self, storages: dict[int, Storage]) -> None:
         # Plain reads come first, since a storage that has only been packed gives up its array.
         compiled = self._compiled
-        for number in changed:
+        for number, storage in storages.items():
             if number in compiled.slots:
-                self._bases[compiled.slots[number]] = address_of(storages[number].array())
-        for number in changed:
+                self._bases[compiled.slots[number]] = address_of(storage.array())
+        for number, storage in storages.items():
             for packing, slot in compiled.packed_slots.get(number, ()):
-                self._bases[slot] = address_of(storages[number].panels(packing, compiled.library, self._progress))
+                self._bases[slot] = address_of(storage.panels(packing, compiled.library, self._progress))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from ttsim.device.buffer import Buffer
 from ttsim.device.queue import Command
@@ -25,7 +26,8 @@ Interceptor = Callable[[Action, list[Value], int, Perform], Sequence[Value]]
 class Executor:
     """Keeps each tape with the `owner` for whom it was first compiled."""
 
-    def __init__(self, portable: bool) -> None:
+    def __init__(self, portable: bool, uninterrupted: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        self.uninterrupted = uninterrupted
         self.owner: object = None
         self.is_running = False
         self.progress: Progress = None
@@ -38,7 +40,7 @@ class Executor:
     def bind(self, script: Script, inputs: list[Value], expendable: tuple[bool, ...]) -> Binding:
         key = script, tuple(map(signature, inputs))
         kept = self._tapes.pop(key, None)
-        _, compiled = self._tapes[key] = kept or self._compile(script, inputs)
+        _, compiled = self._tapes[key] = kept or self._compile(script, inputs, expendable)
         if len(self._tapes) > _MOST_TAPES:
             del self._tapes[next(iter(self._tapes))]
         return Binding(compiled, inputs, expendable, self.progress)
@@ -50,16 +52,14 @@ class Executor:
 
     def perform(self, action: Action, operands: list[Value], result_count: int) -> list[Value]:
         """One action, on a tape of its own."""
-        key = action, tuple(map(signature, operands))
+        key, expendable = (action, tuple(map(signature, operands))), (False,) * len(operands)
         if key not in self._op_tapes:
             script = Script(
                 (Step(action, tuple(range(-1, -1 - len(operands), -1)), result_count),), tuple(range(result_count))
             )
-            self._op_tapes[key] = self._compile(script, operands)
-        binding = Binding(self._op_tapes[key][1], operands, (False,) * len(operands), self.progress)
-        results = binding.run(operands, self.workspace)
-        assert results is not None
-        return results
+            self._op_tapes[key] = self._compile(script, operands, expendable)
+        binding = Binding(self._op_tapes[key][1], operands, expendable, self.progress)
+        return binding.run(operands, self.workspace)
 
     def forget(self, owner: object) -> None:
         for tapes in (self._tapes, self._op_tapes):
@@ -67,10 +67,10 @@ class Executor:
                 del tapes[key]
         self.workspace = Workspace()
 
-    def _compile(self, script: Script, inputs: list[Value]) -> tuple[object, Compiled]:
+    def _compile(self, script: Script, inputs: list[Value], expendable: tuple[bool, ...]) -> tuple[object, Compiled]:
         if self.progress and len(script.steps) > 1:
             self.progress("Planning the run")
-        return self.owner, Compiled(script, inputs, library(self._portable), self.progress)
+        return self.owner, Compiled(script, inputs, expendable, library(self._portable), self.progress)
 
     def batches(self, commands: list[Command], is_wanted: Callable[[Buffer], bool], *, eager: bool) -> list[Batch]:
         """Where order allows, lasting commands go first and apart, so that the rest sees their results as weights."""
@@ -105,23 +105,34 @@ class Batch:
 
     def run(self) -> None:
         script, executor, inputs = self._work.script, self._executor, _contents(self._work.reads)
-        moved = list(map(shared_value, _contents(self._moved)))
+        moved = list(map(shared_value, _contents(self._moved))) if self._moved else []
         try:
             executor.is_running = True
             if self._eager:
-                results: list[Value] | None = list(map(shared_value, script.evaluate(inputs, executor.step)))
+                self._store([*map(shared_value, script.evaluate(inputs, executor.step)), *moved])
+                return
+            if not (self._binding and self._binding.accept(inputs)):
+                self._binding = executor.bind(script, inputs, self._expendable)
+            if self._binding.must_finish:
+                with executor.uninterrupted():
+                    self._store(self._binding.run(inputs, executor.workspace) + moved)
             else:
-                results = self._binding.run(inputs, executor.workspace) if self._binding else None
-                if results is None:
-                    self._binding = executor.bind(script, inputs, self._expendable)
-                    results = self._binding.run(inputs, executor.workspace)
+                self._store(self._binding.run(inputs, executor.workspace) + moved)
         finally:
             executor.is_running = False
-        assert results is not None
-        for buffer, value in zip(self._targets, results + moved, strict=True):
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its last run used several threads."""
+        return self._binding is not None and self._binding.is_shared
+
+    def _store(self, values: list[Value]) -> None:
+        for buffer, value in zip(self._targets, values, strict=True):
             buffer.contents = value
             if self._lasts and isinstance(value.node, Storage):
                 value.node.is_weight = True
+        if self._binding:
+            self._binding.settle()
 
     def half_written(self) -> list[Buffer]:
         """After `run` has failed: the buffers that may hold part old contents and part new."""
