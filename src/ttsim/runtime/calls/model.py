@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,19 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttsim.arguments import check_type
+from ttsim.collector import collector_paused
 from ttsim.device.buffer import Buffer
 from ttsim.device.queue import CommandQueue
 from ttsim.errors import InputError, UnsupportedError
 from ttsim.ir import Binary
 from ttsim.kernels.threads import pool
-from ttsim.loader import read_binary
+from ttsim.loader import Loadable, read_binary
 from ttsim.ops.exactness import Inexact, inexact_ops
 from ttsim.ops.host_access import HostAccess
 from ttsim.ops.registry import Numerics
 from ttsim.ops.supplied import Implementations
 from ttsim.runtime.calls.arrays import viewed
 from ttsim.runtime.calls.call import Call
-from ttsim.runtime.calls.collector import collector_paused
 from ttsim.runtime.calls.definitions import definitions_with
 from ttsim.runtime.calls.hooks import Hooks
 from ttsim.runtime.calls.ports import Ports, entry_point
@@ -59,7 +59,7 @@ class _Owner:
         self._mesh.drop(self.key)
 
 
-def load(path: str | os.PathLike[str], numerics: str = "device", *, board: str | None = None, **options: Any) -> Model:
+def load(path: Loadable, numerics: str = "device", *, board: str | None = None, **options: Any) -> Model:
     """Read and check a binary or a module's text, for which `board` can name the system. The rest are `Model`'s."""
     return Model(read_binary(path, board), numerics, **options)
 
@@ -85,6 +85,10 @@ class Model:
         ops: Implementations | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> None:
+        check_type("binary", binary, Binary, "a model's `.binary` (`ttsim.load` reads a file)")
+        check_type("mesh", mesh, Mesh | None, "a `ttsim.Mesh`, such as another model's `.mesh`")
+        check_type("host", host, HostAccess | None, "a `ttsim.HostAccess`")
+        check_type("progress", progress, Callable | None, "a function")
         if numerics not in tuple(Numerics):
             raise InputError(f"numerics must be one of {', '.join(Numerics)}, not {numerics!r}")
         self._definitions = definitions_with(ops or {})
@@ -156,6 +160,7 @@ class Model:
 
     def enqueue(self, queue: int, /, *inputs: Any, **named: Any) -> list[Tensor]:
         """Like `submit`, on command queue 0 or 1, and without waiting for the work to be done."""
+        check_type("enqueue's first argument", queue, int | np.integer, "the queue's number")
         if queue not in range(len(self.mesh.queues)):
             raise InputError(f"a mesh has command queues 0 and 1, not {queue}")
         given = self._ports.ordered(inputs, named)
