@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from ttsim.kernels.memory import call, load, scalar_reader, scalar_writer, set_word, store, vector_reader, word
-from ttsim.kernels.records import Compressed, Pack
+from ttsim.kernels.records import Compressed
 from ttsim.kernels.simd import Kernel, Vector, as_bytes, as_words, inlined, largest, pick_bytes, select, shuffler
 
 _VALUES = 2 * Compressed.WIDTH
@@ -93,7 +93,7 @@ def compress() -> Kernel:
             set_word(panels + count * steps * Compressed.LONGEST_STEP, panel, at - panels)
             keys, at = at, at + steps
             for step in range(steps):
-                plain = _read_step(scratch + Pack.SCRATCH_BYTES + 2 * _VALUES * step)
+                plain = _read_step(scratch + 2 * _VALUES * step)
                 at = _write_step(plain, at, keys + step)
         return 0
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from ttsim.kernels.compression import expanded
 from ttsim.kernels.memory import call, prefetch, read32, store, store_part, vector_reader, vector_writer, word
-from ttsim.kernels.records import Compressed, Matmul, Pack, Segment
+from ttsim.kernels.records import Band, Compressed, Matmul, Segment, Tile
 from ttsim.kernels.rounding import away
 from ttsim.kernels.simd import Kernel, Vector, bits, dot_pairs, floats, fma, inlined, splatter
 
@@ -59,6 +59,8 @@ def _tile_multiplier(dot: Vector, width: int, compressed: bool) -> Vector:
         banked = 0
         while not banked:
             at = word(segment, Segment.OFFSET)
+            if not compressed:
+                right += step_bytes * word(segment, Segment.SKIPPED)
             end = at + 4 * word(segment, Segment.STEPS)
             while at < end:
                 for line in range(lines):
@@ -108,7 +110,6 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool) -> Kerne
     """Multiplies elements of `size` bytes, on panels that are `width` columns wide."""
     dot = _dot_singles if size == 4 else dot_pairs if has_pair_dot else _dot_pairs_portably
     multiply = _tile_multiplier(dot, width, compressed)
-    tile_rows = Compressed.TILE_ROWS if compressed else Matmul.TILE_ROWS
     load, step_bytes = vector_reader(4, width), 4 * width
     read_words, read_halves = vector_reader(4, width, partial=True), vector_reader(2, width, partial=True)
     write_halves, write_some_halves = vector_writer(2), vector_writer(2, partial=True)
@@ -138,13 +139,13 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool) -> Kerne
 
     def kernel(record: int, task: int, scratch: int) -> int:
         band, panel = divmod(task, word(record, Matmul.PANELS))
-        batch, part = divmod(band, word(record, Matmul.ROW_TASKS))
+        batch, part = divmod(band, word(record, Matmul.BANDS))
         slot = batch * word(record, Matmul.PANELS) + panel
         panel_bytes, packer = word(record, Matmul.PANEL_BYTES), word(record, Matmul.PACK_KERNEL)
         panel_start = word(record, Matmul.RIGHT) + slot * panel_bytes
         if packer:
             call(packer, word(record, Matmul.RIGHT), slot, scratch + Matmul.SCRATCH_BYTES)
-            panel_start = scratch + Matmul.SCRATCH_BYTES + Pack.SCRATCH_BYTES
+            panel_start = scratch + Matmul.SCRATCH_BYTES
         offsets, column = word(record, Matmul.BATCH_TABLE) + _ENTRY_BYTES * batch, width * panel
         left = word(record, Matmul.LEFT) + word(offsets, 0)
         result = word(record, Matmul.RESULT) + word(offsets, 1) + column * word(record, Matmul.RESULT_BYTES)
@@ -152,38 +153,43 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool) -> Kerne
         columns = min(width, word(record, Matmul.COLUMNS) - column)
 
         # One tile streams the panel from memory. Several share the work of fetching the next panel, in time for it.
-        row = part * word(record, Matmul.ROWS_PER_TASK)
-        end = min(row + word(record, Matmul.ROWS_PER_TASK), word(record, Matmul.ROWS))
-        tiles = (end - row + tile_rows - 1) // tile_rows
-        pace = 0 if packer else (64 + tiles - 1) // tiles
-        fetch = panel_start + (0 if packer else _STREAM_AHEAD if tiles == 1 else panel_bytes)
+        entry = word(record, Matmul.BAND_TABLE) + 8 * Band.WORDS * part
+        first, end = word(entry, Band.FIRST_TILE), word(entry, Band.END_TILE)
+        pace = 0 if packer else word(entry, Band.PACE)
+        ahead = panel_start + (0 if packer else _STREAM_AHEAD if end - first == 1 else panel_bytes)
         if compressed:
             directory = word(record, Matmul.RIGHT) + word(record, Matmul.ALL_PANELS) * panel_bytes
-            fetch = word(record, Matmul.RIGHT) + word(directory, slot)
-            panel_start = fetch + panel_bytes // Compressed.LONGEST_STEP
-        for tiles_left in range(tiles, 0, -1):
-            # The last tiles share their rows evenly, since one of under four rows would wait for its panel.
-            count = tile_rows if tiles_left > 3 else (end - row + tiles_left - 1) // tiles_left
-            table = word(record, Matmul.ROW_TABLE) + _ENTRY_BYTES * row
-            right, segment, tile, ahead = panel_start, word(record, Matmul.FIRST_SEGMENT), scratch, fetch
-            while segment < word(record, Matmul.END_SEGMENT):
+            ahead = word(record, Matmul.RIGHT) + word(directory, slot)
+            panel_start = ahead + panel_bytes // Compressed.LONGEST_STEP
+        for number in range(first, end):
+            tile = word(record, Matmul.TILE_TABLE) + 8 * Tile.WORDS * number
+            count, table = (
+                word(tile, Tile.ROWS),
+                word(record, Matmul.ROW_TABLE) + _ENTRY_BYTES * word(tile, Tile.FIRST_ROW),
+            )
+            segment = word(record, Matmul.SEGMENTS) + _SEGMENT_BYTES * word(tile, Tile.FIRST_SEGMENT)
+            end_segment = word(record, Matmul.SEGMENTS) + _SEGMENT_BYTES * word(tile, Tile.END_SEGMENT)
+            right, sums = panel_start, scratch
+            for row in range(count):  # Results lie too far apart for the CPU to foresee.
+                prefetch(result + word(table, 3 * row + 1))
+                prefetch(result + word(table, 3 * row + 1) + 64)
+            while segment < end_segment:
                 if compressed and count > 6:
-                    right, segment, ahead = multiply(8, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(8, count, left, table, right, segment, sums, ahead, pace)
                 elif count > 5:
-                    right, segment, ahead = multiply(6, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(6, count, left, table, right, segment, sums, ahead, pace)
                 elif count > 4:
-                    right, segment, ahead = multiply(5, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(5, count, left, table, right, segment, sums, ahead, pace)
                 elif count > 2:
-                    right, segment, ahead = multiply(4, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(4, count, left, table, right, segment, sums, ahead, pace)
                 elif count > 1:
-                    right, segment, ahead = multiply(2, count, left, table, right, segment, tile, ahead, pace)
+                    right, segment, ahead = multiply(2, count, left, table, right, segment, sums, ahead, pace)
                 else:
-                    right, segment, ahead = multiply(1, count, left, table, right, segment, tile, ahead, pace)
-                if tile != scratch:
-                    bank(record, scratch, tile, count)
-                tile = scratch + Matmul.TILE_BYTES
+                    right, segment, ahead = multiply(1, count, left, table, right, segment, sums, ahead, pace)
+                if sums != scratch:
+                    bank(record, scratch, sums, count)
+                sums = scratch + Matmul.TILE_BYTES
             finish(record, scratch, table, count, result, bias, columns)
-            row, fetch = row + count, fetch + panel_bytes // tiles
         return 0
 
     return kernel

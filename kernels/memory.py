@@ -28,8 +28,14 @@ def _on_words(emit: Callable[..., Any], count: int, result: Any = types.int64) -
         return context.get_dummy_value() if result == types.none else value
 
     typed = result(*[types.int64] * count), lower
-    by_count = (lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed, lambda _, a, b, c, d: typed)
-    return intrinsic(by_count[count - 1])
+    by_count = {
+        1: lambda _, a: typed,
+        2: lambda _, a, b: typed,
+        3: lambda _, a, b, c: typed,
+        4: lambda _, a, b, c, d: typed,
+        6: lambda _, a, b, c, d, e, f: typed,
+    }
+    return intrinsic(by_count[count])
 
 
 def _word_at(builder: Any, record: Any, position: Any) -> Any:
@@ -111,6 +117,15 @@ def _masked(builder: Any, name: str, result: Any, before: list[Any], address: An
     return call_named(builder, name, result, *before, _pointer(builder, address), INT32(1), *after)
 
 
+def _widened(builder: Any, value: Any) -> Any:
+    if value.type.element == INT32:
+        return value
+    lanes = value.type.count
+    zero_then_half = (half for lane in range(lanes) for half in (lanes, lane))
+    halves = shuffled(builder, value, ir.Constant(value.type, None), zero_then_half)
+    return builder.bitcast(halves, ir.VectorType(INT32, lanes))
+
+
 def vector_reader(size: int, lanes: int = LANES, partial: bool = False) -> Any:
     """A function that reads elements of 4 bytes, or of 2 into the upper half of each lane, as bfloat16 belongs.
 
@@ -124,12 +139,35 @@ def vector_reader(size: int, lanes: int = LANES, partial: bool = False) -> Any:
             value = _masked(builder, f"llvm.masked.load.v{lanes}i{8 * size}.p0", stored, [], address, after)
         else:
             value = builder.load(_pointer(builder, address, stored), align=1)
-        if size == 4:
-            return value
-        zero_then_half = (half for lane in range(lanes) for half in (lanes, lane))
-        return builder.bitcast(shuffled(builder, value, ir.Constant(stored, None), zero_then_half), wide.llvm)
+        return _widened(builder, value)
 
     return _on_words(emit, 1 + partial, wide)
+
+
+def transposer(size: int, by_table: bool = False) -> Any:
+    """A function that reads a vector from each of 16 lines, and stores the `keep` bits of their transpose as words.
+
+    `lines` is their stride, or a table of their offsets. Lines beyond `count` repeat the last one.
+    """
+    stored = ir.VectorType(ir.IntType(8 * size), LANES)
+    zips = [[start + lane // 2 + LANES * (lane % 2) for lane in range(LANES)] for start in (0, LANES // 2)]
+
+    def emit(builder: Any, address: Any, lines: Any, count: Any, target: Any, stride: Any, keep: Any) -> None:
+        vectors = []
+        for lane in map(INT64, range(LANES)):
+            line = builder.select(builder.icmp_signed("<", lane, count), lane, builder.sub(count, INT64(1)))
+            offset = builder.load(_word_at(builder, lines, line)) if by_table else builder.mul(lines, line)
+            start = _pointer(builder, builder.add(address, offset), stored)
+            vectors.append(_widened(builder, builder.load(start, align=1)))
+        for _ in range(4):
+            pairs = zip(vectors[: LANES // 2], vectors[LANES // 2 :], strict=True)
+            vectors = [shuffled(builder, *pair, order) for pair in pairs for order in zips]
+        mask = broadcast(builder, builder.trunc(keep, INT32), LANES)
+        for vector in vectors:
+            builder.store(builder.and_(vector, mask), _pointer(builder, target, vector.type), align=1)
+            target = builder.add(target, stride)
+
+    return _on_words(emit, 6, types.none)
 
 
 def vector_writer(size: int, partial: bool = False) -> Any:

@@ -1,40 +1,23 @@
 """Copies a matmul's right operand into panels, in the order that the multiply reads.
 
 A panel is a few vectors of columns wide. Each step of it holds one 32-bit word a column: a float32, or two bfloat16
-that are neighbours along K. What lies beyond the operand is zero.
+that are neighbours along K. Beyond the operand, K is zero and columns hold any of its values.
 """
 
 from __future__ import annotations
 
-from ttsim.kernels.memory import load, prefetch, scalar_reader, splat, store, vector_reader, word, write32
+from ttsim.kernels.memory import prefetch, scalar_reader, splat, store, transposer, vector_reader, word, write32
 from ttsim.kernels.records import LANES, VECTOR_BYTES, Pack
-from ttsim.kernels.simd import Kernel, inlined, shuffler
+from ttsim.kernels.simd import Kernel
 
 _ROWS_AHEAD = 32
-_HALF = LANES // 2
-_zip_low = shuffler(lane // 2 + LANES * (lane % 2) for lane in range(LANES))
-_zip_high = shuffler(_HALF + lane // 2 + LANES * (lane % 2) for lane in range(LANES))
-
-
-@inlined
-def _zip_twice(source: int, target: int, stride: int) -> None:
-    """Half of a 16 by 16 transpose: two rounds of interleaving each vector with the one eight further on."""
-    for row in range(4):
-        at = source + VECTOR_BYTES * row
-        a, b = load(at), load(at + 4 * VECTOR_BYTES)
-        c, d = load(at + 8 * VECTOR_BYTES), load(at + 12 * VECTOR_BYTES)
-        a, b, c, d = _zip_low(a, c), _zip_high(a, c), _zip_low(b, d), _zip_high(b, d)
-        at = target + 4 * row * stride
-        store(at, _zip_low(a, c))
-        store(at + stride, _zip_high(a, c))
-        store(at + 2 * stride, _zip_low(b, d))
-        store(at + 3 * stride, _zip_high(b, d))
+_transpose = transposer(4, by_table=True)
 
 
 def pack(size: int, width: int, contiguous: str) -> Kernel:
     """`contiguous` names the operand's axis whose elements are neighbours: "columns", "depth" or "neither".
 
-    A task is one panel of one batch. Without a TARGET it goes to scratch, after the room that transposing needs.
+    A task is one panel of one batch. Without a TARGET it goes to scratch.
     """
     per_word, step_bytes = 4 // size, 4 * width
     by_columns, by_depth = contiguous == "columns", contiguous == "depth"
@@ -44,7 +27,7 @@ def pack(size: int, width: int, contiguous: str) -> Kernel:
         batch, panel = divmod(task, word(record, Pack.PANELS))
         source = word(record, Pack.SOURCE) + word(word(record, Pack.BATCH_TABLE), batch)
         target = word(record, Pack.TARGET)
-        target = target + task * word(record, Pack.PANEL_BYTES) if target else scratch + Pack.SCRATCH_BYTES
+        target = target + task * word(record, Pack.PANEL_BYTES) if target else scratch
         depths, offsets = word(record, Pack.DEPTH_TABLE), word(record, Pack.COLUMN_TABLE) + 8 * width * panel
         depth, columns = word(record, Pack.DEPTH), min(width, word(record, Pack.COLUMNS) - width * panel)
         keep, steps, done = word(record, Pack.KEEP_BITS), (depth + per_word - 1) // per_word, 0
@@ -65,15 +48,17 @@ def pack(size: int, width: int, contiguous: str) -> Kernel:
             return 0
         if by_depth:
             done = depth // per_word & -LANES
+            for column in range(columns):
+                prefetch(source + word(offsets, column))
+                prefetch(source + word(offsets, column) + VECTOR_BYTES)
             for first in range(0, width, LANES):
                 for step in range(0, done, LANES):
-                    for lane in range(LANES):
-                        words = splat(0)
-                        if first + lane < columns:
-                            words = load(source + word(offsets, first + lane) + 4 * step) & keep
-                        store(scratch + VECTOR_BYTES * lane, words)
-                    _zip_twice(scratch, scratch + LANES * VECTOR_BYTES, VECTOR_BYTES)
-                    _zip_twice(scratch + LANES * VECTOR_BYTES, target + step_bytes * step + 4 * first, step_bytes)
+                    at = target + step_bytes * step + 4 * first
+                    if first < columns:
+                        _transpose(source + 4 * step, offsets + 8 * first, columns - first, at, step_bytes, keep)
+                    else:
+                        for lane in range(LANES):
+                            store(at + step_bytes * lane, splat(0))
         for step in range(done, steps):
             for column in range(width):
                 value = 0

@@ -22,6 +22,7 @@ from ttsim.kernels.records import Play, Step, Team
 from ttsim.kernels.simd import Kernel, inlined
 
 _SPINS_BEFORE_YIELD = 20_000
+_CLAIMS = 8
 _MOST_AHEAD, _AHEAD_AT_ONCE = 1 << 18, 512
 
 
@@ -34,14 +35,16 @@ def _drain(team: int, thread: int) -> int:
         position = Team.TICKETS + owner * Team.TICKET_WORDS
         ticket = shared_word(team, position)
         while ticket & 0xFFFFFFFF < ticket >> 32:
-            ticket = fetch_add(team, position, 1)
-            if ticket & 0xFFFFFFFF < ticket >> 32:
+            # Many small tasks are claimed several at a time.
+            count = 1 + ((ticket >> 32) - (ticket & 0xFFFFFFFF)) // _CLAIMS
+            ticket = fetch_add(team, position, count)
+            for task in range(ticket & 0xFFFFFFFF, min((ticket & 0xFFFFFFFF) + count, ticket >> 32)):
                 step = word(team, Team.STEP)
                 scratch = word(team, Team.SCRATCH) + thread * word(team, Team.SCRATCH_BYTES)
-                if call(word(step, Step.KERNEL), word(step, Step.RECORD), ticket & 0xFFFFFFFF, scratch):
+                if call(word(step, Step.KERNEL), word(step, Step.RECORD), task, scratch):
                     publish(team, Team.FAILED, 1)
                 done += 1
-                ticket += 1
+            ticket += count
     if done:
         fetch_add(team, Team.DONE, done)
     return done

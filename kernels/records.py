@@ -90,7 +90,6 @@ class Pack:
     """Copies the right operand of a matmul into panels. Tables hold byte offsets."""
 
     SOURCE, TARGET, BATCH_TABLE, DEPTH_TABLE, COLUMN_TABLE, DEPTH, COLUMNS, PANELS, PANEL_BYTES, KEEP_BITS = range(10)
-    SCRATCH_BYTES = 2048
 
 
 @_constants
@@ -107,25 +106,41 @@ class Compressed:
 
 @_constants
 class Matmul:
-    """A task is some rows of one panel of one batch.
+    """A task is one band of rows, of one panel of one batch.
 
     An entry of the batch and row tables is the byte offsets of (left, result, bias). With a PACK_KERNEL each task packs
     its own panel, and RIGHT is that kernel's record; otherwise RIGHT is the packed panels.
     """
 
-    LEFT, RIGHT, RESULT, BIAS, BATCH_TABLE, ROW_TABLE, FIRST_SEGMENT, END_SEGMENT, PACK_KERNEL = range(9)
-    ROWS, COLUMNS, PANELS, PANEL_BYTES, ROWS_PER_TASK, ROW_TASKS, RESULT_BYTES, BIAS_BYTES = range(9, 17)
-    SPILL_ADD, SPILL_KEEP, ALL_PANELS = 17, 18, 19
+    LEFT, RIGHT, RESULT, BIAS, BATCH_TABLE, ROW_TABLE, BAND_TABLE, TILE_TABLE, SEGMENTS, PACK_KERNEL = range(10)
+    BANDS, COLUMNS, PANELS, ALL_PANELS, PANEL_BYTES, RESULT_BYTES, BIAS_BYTES, SPILL_ADD, SPILL_KEEP = range(10, 19)
     TILE_ROWS = 6
     TILE_BYTES = 2048
     SCRATCH_BYTES = 2 * TILE_BYTES
 
 
 @_constants
-class Segment:
-    """A contiguous run of K, and what then happens to the accumulator's bits: add, keep, and perhaps bank it."""
+class Band:
+    """PACE is how many bytes it prefetches for each cache line of the panel that it reads."""
 
-    OFFSET, STEPS, ADD, KEEP, BANK, WORDS = range(6)
+    FIRST_TILE, END_TILE, PACE, WORDS = range(4)
+
+
+@_constants
+class Tile:
+    """Entries of the row table that are summed together in registers."""
+
+    FIRST_ROW, ROWS, FIRST_SEGMENT, END_SEGMENT, WORDS = range(5)
+
+
+@_constants
+class Segment:
+    """A contiguous run of K, and what then happens to the accumulator's bits: add, keep, and perhaps bank it.
+
+    In a run that is padding, the steps are SKIPPED instead.
+    """
+
+    OFFSET, STEPS, SKIPPED, ADD, KEEP, BANK, WORDS = range(7)
 
 
 @_constants

@@ -17,6 +17,7 @@ from ttsim.kernels.memory import (
     set_word,
     splat,
     store,
+    transposer,
     vector_reader,
     vector_writer,
     word,
@@ -109,16 +110,24 @@ def read_scalar(size: int) -> Kernel:
     return kernel
 
 
-def read_block(size: int) -> Kernel:
-    """A row's last vector may spill into the next row's place, or the register's padding."""
+def read_block(size: int, transposes: bool) -> Kernel:
+    """A row's last vector may spill into the next row's place, or the register's padding.
+
+    One that `transposes` finds a column's elements side by side, and reads a vector's worth of rows at a time.
+    """
+    transpose = transposer(size)
     read, shift = scalar_reader(size), 32 - 8 * size
     read_vector, read_part = vector_reader(size), vector_reader(size, partial=True)
 
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         register, columns = scratch + word(instruction, Instruction.REGISTER), word(scratch, Frame.COLUMNS)
         address, row_stride, stride = locate(instruction + 8 * Instruction.OPERANDS, scratch)
-        whole = columns & -LANES
-        for _ in range(word(scratch, Frame.ROWS)):
+        whole, rows = columns & -LANES, word(scratch, Frame.ROWS)
+        while transposes and rows >= LANES:
+            for column in range(columns - 1 & -LANES, -1, -LANES):  # The one that spills goes first.
+                transpose(address + stride * column, stride, columns - column, register + 4 * column, 4 * columns, -1)
+            register, address, rows = register + 4 * LANES * columns, address + LANES * size, rows - LANES
+        for _ in range(rows):
             if stride == size:
                 for column in range(0, whole, LANES):
                     store(register + 4 * column, read_vector(address + size * column))

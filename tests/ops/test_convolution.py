@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, reject
 from hypothesis import strategies as st
 from op_checks import assert_faults, assert_near, assert_same, floats, run, run_on, seeds, values
 from sketch import Sketch, on_device, on_host
@@ -19,7 +19,8 @@ def convolved(x, weight, stride, sides, dilation, groups, mode="constant"):
     x, kernel = np.pad(x.astype(float), [(0, 0), *sides, (0, 0)], mode), weight.shape[2:]
     spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True)]
     counts = [(size - span) // step + 1 for size, span, step in zip(x.shape[1:-1], spans, stride, strict=True)]
-    assume(min(counts) > 0)
+    if min(counts) < 1:
+        reject()
     result = np.zeros((len(x), *counts, len(weight)))
     by_group = weight.reshape(groups, -1, weight.shape[1], math.prod(kernel))
     for at in np.ndindex(*counts):
@@ -45,13 +46,14 @@ def stamped(x, weight, stride, padding, extra, dilation, groups):
 
 
 @st.composite
-def problems(draw, rank, transposed=False):
+def problems(draw, rank, transposed=False, widths=(1, 2, 3)):
     """Small whole numbers, so that every mode gives the exact result."""
 
     def sizes(low, high, count=rank):
         return tuple(draw(st.integers(low, high)) for _ in range(count))
 
-    random, (groups, inputs, outputs), kernel = draw(seeds), sizes(1, 3, 3), sizes(1, 3)
+    random, (groups, outputs), kernel = draw(seeds), sizes(1, 3, 2), sizes(1, 3)
+    inputs = draw(st.sampled_from(widths))
     channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     x, weight, bias = (
         random.integers(-2, 3, shape).astype(np.float32)
@@ -83,6 +85,28 @@ def check(name, p, wanted, **attributes):
     options = {"numerics": p.numerics, "types": {"weight": on_host(p.operands["weight"].shape)}}
     options["input"] = p.x if name == "conv3d" else flat(p.x)
     assert_same(run(name, wanted.shape, **options, **p.operands, **p.attributes | attributes), wanted)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@given(data=st.data())
+def test_taps_that_lie_in_the_padding_add_nothing(rank, data):
+    p = data.draw(problems(rank, widths=(32, 34)))
+    p.x *= np.random.default_rng(0).random(p.x.shape) < 0.1  # So that sums stay exact in bfloat16.
+    wanted = convolved(p.x, p.weight, p.stride, [(width, width) for width in p.padding], p.dilation, p.groups) + p.bias
+    check(f"conv{rank}d", p, flat(wanted) if rank == 2 else wanted, padding=p.padding, dilation=p.dilation)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(3, 45), (64, 19)])
+def test_a_convolution_that_threads_share_keeps_an_infinity_to_its_own_windows(channels, side):
+    random = np.random.default_rng(0)
+    x, weight = (random.choice([-1.0, 1.0], shape) for shape in ((2, side, side, channels), (70, channels, 3, 3)))
+    x[1, 4, 7, 0] = np.inf
+    wanted = flat(convolved(x, weight, (1, 1), [(1, 1)] * 2, (1, 1), 1))
+    sizes = {"in_channels": channels, "out_channels": 70, "batch_size": 2, "input_height": side, "input_width": side}
+    window = {"kernel_size": (3, 3), "stride": (1, 1), "padding": (1, 1), "dilation": (1, 1), "groups": 1}
+    tensors = {"input": flat(x).astype(np.float32), "weight": weight.astype(np.float32)}
+    types = {"weight": on_host(weight.shape)}
+    assert_same(run("conv2d", wanted.shape, types=types, **tensors, **sizes, **window, compute_config=FAITHFUL), wanted)
 
 
 @given(problems(2), st.booleans())

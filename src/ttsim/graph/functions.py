@@ -7,7 +7,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ttsim.graph import layout as layouts
-from ttsim.graph.nodes import Accumulator, Assemble, Element, Host, Matmul, MatrixUnit, Put, Reduce, Take, UnitProduct
+from ttsim.graph.nodes import (
+    Accumulator,
+    Assemble,
+    Element,
+    Gaps,
+    Host,
+    Matmul,
+    MatrixUnit,
+    Put,
+    Reduce,
+    Take,
+    UnitProduct,
+)
 from ttsim.graph.value import (
     ShapeError,
     Value,
@@ -140,6 +152,7 @@ def matmul(
     *,
     accumulator: Accumulator = Accumulator(),  # noqa: B008
     result: Element = Element.F32,
+    gaps: Gaps | None = None,
 ) -> Value:
     """The product of the last two axes, with the others broadcast, plus a bias that broadcasts to it."""
     dims, *operands = _factors(left, right, bias.mesh if bias else (1, 1))
@@ -147,7 +160,7 @@ def matmul(
         return (bias or full((), 0)).expanded(dims)
     if bias:
         operands.append(bias.as_float().expanded(dims).with_dims((operands[0].dims[0], *dims[-2:])))
-    return whole(Matmul(result, tuple(operands), accumulator), dims)
+    return whole(Matmul(result, tuple(operands), accumulator, gaps), dims)
 
 
 def unit_product(left: Value, right: Value, unit: MatrixUnit) -> Value:

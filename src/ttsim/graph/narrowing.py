@@ -71,7 +71,7 @@ def _part(node: Node, reads: list[Layout]) -> tuple[_Window, Sequence[Value]] | 
             row = 1
         case Reduce():
             row = node.operands[0].dims[2]
-        case Matmul():
+        case Matmul(gaps=None):
             row = node.operands[1].dims[2]
         case _:
             return None

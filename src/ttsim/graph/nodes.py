@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -139,18 +140,32 @@ class Accumulator(NamedTuple):
     cut_bias: int = 0
 
 
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """Where a left operand is padding, which is then not multiplied. K is cut into parts of one even length.
+
+    `patterns` has a row of flags, one a part, for each kind of row. `kinds` has each row's kind, and repeats.
+    """
+
+    patterns: np.ndarray
+    kinds: np.ndarray
+
+
 class Matmul(Node):
     """Operands (batch, M, K) and (batch, K, N) of one element type, and perhaps a bias (batch, M, N).
 
     A bfloat16 left operand has an even K, by a column of zeros if need be. A BF16 result is rounded ties away.
     """
 
-    __slots__ = ("accumulator",)
+    __slots__ = ("accumulator", "gaps")
 
-    def __init__(self, element: Element, operands: tuple[Value, ...], accumulator: Accumulator) -> None:
+    def __init__(
+        self, element: Element, operands: tuple[Value, ...], accumulator: Accumulator, gaps: Gaps | None
+    ) -> None:
         (batch, rows, _), columns = operands[0].dims, operands[1].dims[2]
         super().__init__(element, batch * rows * columns, operands)
         self.accumulator = accumulator
+        self.gaps = gaps
 
 
 class MatrixUnit(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ttsim.graph.functions import pad
+from ttsim.graph.nodes import Element
 from ttsim.graph.value import Value
 from ttsim.ir import TILE, DType
 from ttsim.ops.configs import Config
@@ -18,7 +19,7 @@ from ttsim.ops.prepared_weights import (
 )
 from ttsim.ops.registry import Context, op, require
 from ttsim.ops.transposed_convolution import convolve_transposed
-from ttsim.ops.windows import Sizes, windows_of, with_edges
+from ttsim.ops.windows import Sizes, gaps_of, windows_of, with_edges
 
 
 def _sides(padding: Sizes, rank: int) -> list[tuple[int, int]]:
@@ -53,6 +54,19 @@ def _weights(
     return Weights(filter, bias, compute_of(compute_config, Compute("hifi4", fp32_dest_acc_en=wide)))
 
 
+def _convolved(on: Context, image: Value, weights: Weights, sides: list[tuple[int, int]], *window: Sizes) -> Value:
+    """Padded with zeros. `window` is the kernel's size, the stride and the dilation."""
+    padded = pad(image, [*sides, (0, 0)])
+    windows, (_, groups, inputs, outputs), width = windows_of(padded, *window), weights.filter.shape, window[0][-1]
+    if groups > 1 or width * inputs % 2 == 0 or image.element is not Element.BF16 or image.rank == 3 or on.exact:
+        return convolve(on, windows, weights, gaps_of(image.shape[1:-1], tuple(sides), *map(tuple, window)))
+    # bfloat16 is multiplied in pairs. A window's rows of odd length, as of an RGB image, are copied once and made even.
+    rows = padded.windows(-2, windows.shape[image.rank - 2], window[1][-1], width, window[2][-1])
+    rows = pad(rows.reshape(*rows.shape[:-2], -1), [(0, 1)])
+    filter = pad(weights.filter.reshape(-1, 1, width * inputs, outputs), [(0, 1), (0, 0)])
+    return convolve(on, windows_of(rows, *((*sizes[:-1], 1) for sizes in window)), weights._replace(filter=filter))
+
+
 def _flattened(on: Context, result: Value, config: Config) -> Value:
     result, activation = result.reshape(1, 1, -1, result.shape[-1]), (config or {}).get("activation")
     return on_vector_unit(on, result, activation, on.result.dtype) if activation else result
@@ -84,8 +98,8 @@ def conv2d(
     image = input.reshape(batch_size, input_height, input_width, in_channels)
     if on.op.name == "ttnn.conv2d":
         require(not output_padding, "it is not transposed, and so takes no output padding")
-        windows = windows_of(pad(image, [*_sides(padding, 2), (0, 0)]), kernel_size, stride, dilation)
-        return _flattened(on, convolve(on, windows, weights), conv2d_config)
+        result = _convolved(on, image, weights, _sides(padding, 2), kernel_size, stride, dilation)
+        return _flattened(on, result, conv2d_config)
     # Only the libtt fork gives four widths here, and as (top, left, bottom, right).
     sides = _sides((*padding[::2], *padding[1::2]), 2)
     result = convolve_transposed(on, image, weights, kernel_size, stride, dilation, sides, output_padding)
@@ -113,8 +127,9 @@ def conv1d(
 ) -> Value:
     shape = filter_shape(in_channels, out_channels, [kernel_size], groups)
     weights = _weights(on, weight, bias, shape, conv2d_config, compute_config)
-    line = pad(input.reshape(batch_size, input_length, in_channels), [*_sides(padding, 1), (0, 0)])
-    return _flattened(on, convolve(on, windows_of(line, [kernel_size], [stride], [dilation]), weights), conv2d_config)
+    line = input.reshape(batch_size, input_length, in_channels)
+    result = _convolved(on, line, weights, _sides(padding, 1), [kernel_size], [stride], [dilation])
+    return _flattened(on, result, conv2d_config)
 
 
 @op("ttnn.conv3d")
@@ -145,11 +160,10 @@ def conv3d(
     c_in_block = TILE if conv3d_config is None else conv3d_config.get("c_in_block", 0)
     filter = plain_filter(weight, shape) if weight.rank == 5 else prepared_conv3d_filter(weight, shape, c_in_block)
     volume = input.reshape(batch_size, input_depth, input_height, input_width, in_channels)
-    if padding_mode == "zeros":
-        volume = pad(volume, [*_sides(padding, 3), (0, 0)])
-    else:
+    if padding_mode == "replicate":
         for axis, width in enumerate(padding, 1):
             volume = with_edges(volume, axis, width)
+        padding = (0, 0, 0)
     compute = compute_of(compute_config, Compute("hifi4", fp32_dest_acc_en=True))
     weights = Weights(filter, bias and _bias_row(bias, out_channels), compute)
-    return convolve(on, windows_of(volume, kernel_size, stride, dilation), weights)
+    return _convolved(on, volume, weights, _sides(padding, 3), kernel_size, stride, dilation)

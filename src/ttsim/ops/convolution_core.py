@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ttsim.graph.nodes import Gaps
 from ttsim.graph.routines import depthwise
 from ttsim.graph.value import Value
 from ttsim.ops.matrix_unit import Compute, product, tiles_in
 from ttsim.ops.registry import Context, Numerics
+
+# Skipping fewer channels than this saves less than breaking up the sum costs.
+_SHORTEST_GAP = 32
 
 
 class Weights(NamedTuple):
@@ -19,8 +23,8 @@ class Weights(NamedTuple):
     compute: Compute
 
 
-def convolve(on: Context, windows: Value, weights: Weights) -> Value:
-    """(batch, *positions, out)."""
+def convolve(on: Context, windows: Value, weights: Weights, gaps: Gaps | None = None) -> Value:
+    """(batch, *positions, out). `gaps` says which taps are zeros of padding."""
     filter, bias, compute = weights
     taps, groups, inputs, outputs = filter.shape
     positions = windows.shape[: windows.rank // 2]
@@ -39,5 +43,6 @@ def convolve(on: Context, windows: Value, weights: Weights) -> Value:
     right = filter.swapaxes(0, 1).reshape(groups, taps * inputs, outputs)
     # The card takes a row of the window at a time.
     block_tiles = tiles_in(inputs * windows.shape[-2])
-    result = product(on, left, right, bias and bias.reshape(groups, 1, outputs), compute, block_tiles)
+    gaps = gaps if inputs >= _SHORTEST_GAP and inputs % 2 == 0 else None
+    result = product(on, left, right, bias and bias.reshape(groups, 1, outputs), compute, block_tiles, gaps=gaps)
     return result.swapaxes(0, 1).reshape(*positions, groups * outputs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ttsim.graph.functions import matmul, unit_product
-from ttsim.graph.nodes import Accumulator, Element, MatrixUnit
+from ttsim.graph.nodes import Accumulator, Element, Gaps, MatrixUnit
 from ttsim.graph.value import Value
 from ttsim.ir import TILE, Arch, DType
 from ttsim.ops.card import packed, unit_sum
@@ -50,6 +50,7 @@ def product(
     block_tiles: int | None = None,
     *,
     result: DType | None = None,
+    gaps: Gaps | None = None,
 ) -> Value:
     """`left @ right + bias`, rounded if `result` is bfloat16. That is the op's result type, unless it is given.
 
@@ -57,7 +58,7 @@ def product(
     """
     left, right = left.as_float(), right.as_float()
     if on.ideal:
-        return matmul(left, right, bias)
+        return matmul(left, right, bias, gaps=gaps)
     tiles = tiles_in(left.shape[-1])
     block_tiles = block_tiles or paired_block(tiles)
     narrows = (result or on.result.dtype) is DType.BF16
@@ -70,7 +71,7 @@ def product(
         return packed(total) if narrows or not compute.fp32_dest_acc_en else total
     left_bits, accumulator = _losses(compute, TILE * block_tiles)
     element = Element.BF16 if narrows else Element.F32
-    return matmul(left.truncated(left_bits), right, bias, accumulator=accumulator, result=element)
+    return matmul(left.truncated(left_bits), right, bias, accumulator=accumulator, result=element, gaps=gaps)
 
 
 def _losses(compute: Compute, block: int) -> tuple[int, Accumulator]:

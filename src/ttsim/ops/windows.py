@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ttsim.graph.functions import concatenate
+from ttsim.graph.layout import memoised
+from ttsim.graph.nodes import Gaps
 from ttsim.graph.value import Value
 from ttsim.ir import Shape
 from ttsim.ops.registry import Context, require
 
 Sizes = Sequence[int]
+
+_WORTH_SKIPPING = 0.02
+_MOST_KINDS = 32
 
 
 def require_window(rank: int, kernel: Sizes, stride: Sizes, dilation: Sizes) -> None:
@@ -32,6 +39,25 @@ def windows_of(image: Value, kernel: Sizes, stride: Sizes, dilation: Sizes) -> V
         count = (image.shape[axis + 1] - (kernel[axis] - 1) * dilation[axis] - 1) // stride[axis] + 1
         image = image.windows(axis + 1, count, stride[axis], kernel[axis], dilation[axis])
     return image.permute(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1)
+
+
+@memoised
+def gaps_of(
+    space: Shape, sides: tuple[tuple[int, int], ...], kernel: Shape, stride: Shape, dilation: Shape
+) -> Gaps | None:
+    """Which taps of each window lie in the padding, if enough do to be worth skipping."""
+    patterns, kinds, inside = np.zeros((1, 1), bool), np.zeros(1, np.int64), 1.0
+    for size, (before, after), taps, step, spacing in zip(space, sides, kernel, stride, dilation, strict=True):
+        starts = np.arange(-before, size + after - (taps - 1) * spacing, step)
+        # A window's kind along one axis is how many of its taps come before the image, and how many before its end.
+        first, end = (np.clip(-((starts - edge) // spacing), 0, taps) for edge in (0, size))
+        keys, along = np.unique(first * (taps + 1) + end, return_inverse=True)
+        if len(patterns) * len(keys) > _MOST_KINDS:
+            return None
+        outside = (np.arange(taps) < keys[:, None] // (taps + 1)) | (np.arange(taps) >= keys[:, None] % (taps + 1))
+        patterns = (patterns[:, None, :, None] | outside[:, None, :]).reshape(len(patterns) * len(keys), -1)
+        kinds, inside = (kinds[:, None] * len(keys) + along).ravel(), inside * np.mean(end - first) / taps
+    return Gaps(patterns, kinds) if inside < 1 - _WORTH_SKIPPING else None
 
 
 def with_edges(image: Value, axis: int, width: int) -> Value:

@@ -11,7 +11,7 @@ from ttsim.graph import layout as layouts
 from ttsim.graph.layout import Layout, memoised
 from ttsim.graph.nodes import Element
 from ttsim.kernels.library import Library, library
-from ttsim.kernels.records import Compressed, Pack
+from ttsim.kernels.records import Compressed
 from ttsim.kernels.threads import address_of, aligned_empty
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Address, Builder, Word
@@ -76,7 +76,7 @@ class Packing(NamedTuple):
     def pack(self, array: np.ndarray, library: Library, progress: Callable[[str], None] | None) -> np.ndarray:
         panels = aligned_empty(self.all_panels * (self.panel_bytes + 8 * self.compressed))
         builder = Builder(library, progress)
-        builder.need_scratch(Pack.SCRATCH_BYTES + self.panel_bytes * self.compressed)
+        builder.need_scratch(self.panel_bytes * self.compressed)
         kernel, tasks = self.kernel(builder), self.all_panels
         record = self.record(builder, builder.fixed(array), 0 if self.compressed else address_of(panels))
         if self.compressed:

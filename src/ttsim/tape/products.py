@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ttsim.graph import layout as layouts
-from ttsim.graph.layout import Layout, Modes, memoised
-from ttsim.graph.nodes import Accumulator, Matmul, Node
+from ttsim.graph.layout import Layout, memoised
+from ttsim.graph.nodes import Matmul, Node
 from ttsim.graph.value import Value
 from ttsim.kernels import records
 from ttsim.kernels.library import Library
@@ -17,50 +17,14 @@ from ttsim.tape.arena import Block
 from ttsim.tape.builder import Address, Builder, View, Weights, Word
 from ttsim.tape.packing import Packing, byte_offsets
 from ttsim.tape.sweeps import write_copy
+from ttsim.tape.tiling import cut_of, run_length, tiling
 
-_SHORTEST_RUN = 8
 _TASKS_PER_THREAD = 8
-_SHORTEST_BAND = 16
+# Each band reads the weights again, so short ones are made only where a thread would have no task.
+_USUAL_BAND, _SHORTEST_BAND = 64, 16
 # A task that packs its own panel should have enough rows to make that worth while.
 _ROWS_PER_PACKING = 96
 _WORTH_COMPRESSING = 1 << 17
-
-
-def _run_length(depth: Modes, per_word: int) -> int:
-    """How many elements of the left operand are neighbours along K, or 0 if the kernel cannot walk it."""
-    count, stride = depth[-1] if depth else (1, 1)
-    return count if stride == 1 and count % per_word == 0 and (len(depth) <= 1 or count >= _SHORTEST_RUN) else 0
-
-
-def _cut(accumulator: Accumulator) -> tuple[int, int]:
-    """What to add to a sum's bits, and which to keep then."""
-    unit = 1 << (23 - accumulator.cut_bits)
-    return unit // 2 * accumulator.cut_rounds, -unit
-
-
-@memoised
-def _segments(depth: Modes, size: int, accumulator: Accumulator) -> np.ndarray:
-    length, run = math.prod(count for count, _ in depth), _run_length(depth, 4 // size)
-    periods = [period for period in (run, accumulator.cut_every, accumulator.bank_every) if period]
-    starts = np.array(sorted({start for period in periods for start in range(0, length, period)}))
-    ends = np.append(starts[1:], length)
-    last = ends == length
-
-    def every(period: int) -> np.ndarray:
-        return ends % period == 0 if period else np.zeros_like(last)
-
-    cuts = np.where(last, accumulator.cut_rounds, every(accumulator.cut_every))
-    add, keep = _cut(accumulator)
-    offsets = byte_offsets(depth, size)[starts]
-    return np.column_stack(
-        [
-            offsets,
-            (ends - starts) * size // 4,
-            cuts * (add + accumulator.cut_bias),
-            np.where(cuts, keep, -1),
-            last | every(accumulator.bank_every),
-        ]
-    )
 
 
 @memoised
@@ -88,19 +52,19 @@ def _tables(
     return groups[:, 0].copy(), (within[0][:, None] + row_table).reshape(-1, 3), folded
 
 
-def _rows_per_task(rows: int, batches: int, panels: int, threads: int, *, packed: bool) -> int:
+def _bands(rows: int, batches: int, panels: int, threads: int, *, packed: bool) -> int:
     """Threads take bands of rows where they can, as sweeps do, so that activations stay in one core's cache."""
     bands = -(-threads // batches) if packed else 1
     bands *= -(-threads * _TASKS_PER_THREAD // (batches * bands * panels))
-    bands = max(1, min(bands, rows // (_SHORTEST_BAND if packed else _ROWS_PER_PACKING)))
-    bands -= bands % threads if bands > threads else 0
-    return -(-rows // bands)
+    busy = min(-(-threads // (batches * panels)), rows // _SHORTEST_BAND)
+    bands = max(1, busy, min(bands, rows // (_USUAL_BAND if packed else _ROWS_PER_PACKING)))
+    return bands - bands % threads if bands > threads else bands
 
 
 def _packing(layout: Layout, node: Matmul, rows: int, library: Library, *, is_weight: bool) -> Packing:
     element, bits = node.operands[1].element, node.accumulator.right_bits
     # So few rows that one tile holds them all take less time than the weights' way from memory.
-    is_thin = rows <= records.Compressed.TILE_ROWS
+    is_thin = rows <= records.Compressed.TILE_ROWS and not node.gaps
     is_wide = library.has_wide_vectors and layout.dims[2] > 2 * records.LANES
     if is_weight and is_thin and is_wide and element.size == 2 and math.prod(layout.dims) >= _WORTH_COMPRESSING:
         return Packing(layout, element, records.Compressed.WIDTH, bits, compressed=True)
@@ -119,7 +83,7 @@ def write_matmul(
     size, columns = right.element.size, right.dims[2]
     left = (
         view_of(left_value)
-        if _run_length(left_value.layout.axes[2], 4 // size)
+        if run_length(left_value.layout.axes[2], 4 // size)
         else write_copy(builder, left_value, view_of)
     )
     bias = None
@@ -135,24 +99,21 @@ def write_matmul(
     packing = _packing(right_layout, node, rows, builder.library, is_weight=right.node in weights)
     panels = packed_once(right.node, packing) if right.node in weights else None
     source = Address(panels) if panels else packing.record(builder, view_of(right).block, 0)
-    builder.need_scratch(
-        records.Matmul.SCRATCH_BYTES + (0 if panels else records.Pack.SCRATCH_BYTES + packing.panel_bytes)
-    )
+    builder.need_scratch(records.Matmul.SCRATCH_BYTES + (0 if panels else packing.panel_bytes))
 
     nanoseconds = packing.all_panels * packing.steps * max(rows, records.Matmul.TILE_ROWS) * packing.width / 50
-    rows_per_task = rows
+    bands = 1
     if builder.is_shared(nanoseconds):
-        rows_per_task = _rows_per_task(rows, len(batch_table), packing.panels, builder.threads, packed=bool(panels))
-    row_tasks = -(-rows // rows_per_task)
-    segments = _segments(left.layout.axes[2], size, node.accumulator)
-    first_segment = builder.table(segments)
+        bands = _bands(rows, len(batch_table), packing.panels, builder.threads, packed=bool(panels))
+    tile_rows = records.Compressed.TILE_ROWS if packing.compressed else records.Matmul.TILE_ROWS
+    order, *tables = tiling(rows, bands, tile_rows, left.layout.axes[2], size, node.accumulator, node.gaps)
     words: list[Word] = [left.address, source, Address(target), bias.address if bias else 0]
-    words += [builder.table(batch_table), builder.table(row_table), first_segment, first_segment + segments.nbytes]
-    words += [0 if panels else packing.kernel(builder), rows, columns, packing.panels, packing.panel_bytes]
-    words += [rows_per_task, row_tasks, node.element.size, bias_size, *_cut(node.accumulator), packing.all_panels]
+    words += map(builder.table, (batch_table, row_table[order] if node.gaps else row_table, *tables))
+    words += [0 if panels else packing.kernel(builder), bands, columns, packing.panels, packing.all_panels]
+    words += [packing.panel_bytes, node.element.size, bias_size, *cut_of(node.accumulator)]
     kernel = builder.kernel("matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed)
     record = builder.record(words)
     # Threads that take bands of one batch all start at its first panel.
-    parts = packing.all_panels if row_tasks == 1 else len(batch_table)
+    parts = packing.all_panels if bands == 1 else len(batch_table)
     ahead = Weights(record.offset + 8 * records.Matmul.RIGHT, parts, packing.all_panels // parts * packing.panel_bytes)
-    builder.step(kernel, record, packing.all_panels * row_tasks, nanoseconds, ahead if panels else None)
+    builder.step(kernel, record, packing.all_panels * bands, nanoseconds, ahead if panels else None)

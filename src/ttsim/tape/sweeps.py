@@ -168,7 +168,8 @@ class _Sweep:
                 if at in self.views and at in places:
                     body += self.stored(at, at)
             elif at in self.views and at in places:
-                body += self.instruction(("sweep.read_block", term.element.size), places[at], self.access(at))
+                reader = "sweep.read_block", term.element.size, self.is_transposed(at)
+                body += self.instruction(reader, places[at], self.access(at))
         if reduce and self.folds_rows:
             kernel = "instructions.fold", reduce.function, self.kind(held)
             body += self.instruction(kernel, places[_TOTAL], [*self.rows(held), reduce.neutral])
@@ -177,6 +178,10 @@ class _Sweep:
             body += self.apply(Apply(reduce.function, "none", (_TOTAL, held)), _TOTAL)
         finish = [] if _TARGET in self.in_memory else self.stored(_TOTAL if reduce else held, _TARGET)
         return [setup, begin, body, finish]
+
+    def is_transposed(self, at: int) -> bool:
+        column, plan = list(self.views).index(at), self.plan
+        return self.size >= _LARGE and plan.rows.strides[column] == 1 and plan.columns.strides[column] not in (0, 1)
 
     def stored(self, held: int, view: int) -> list[Word]:
         kernel = "sweep.write_block", self.views[view].element.size
