@@ -6,9 +6,9 @@ A record holds the result's address, then the operands', then sizes. Results are
 from __future__ import annotations
 
 from ttsim.kernels.lanes import lane_function
-from ttsim.kernels.memory import load_part, read32, splat, store_part, vector_reader, vector_writer, word, write32
+from ttsim.kernels.memory import load_part, read32, store_part, vector_reader, vector_writer, word, write32
 from ttsim.kernels.records import LANES
-from ttsim.kernels.simd import Kernel, floats, fma
+from ttsim.kernels.simd import Kernel, floats, fma, splatter
 
 _load_one, _store_one = vector_reader(4, lanes=1), vector_writer(4)
 
@@ -92,7 +92,8 @@ def least() -> Kernel:
 
 def depthwise(size: int) -> Kernel:
     """A task is one line of positions. Tables give, in elements, where each line and each tap starts."""
-    read_part = vector_reader(size, partial=True)
+    read_part, read_weights = (vector_reader(each, 2 * LANES, partial=True) for each in (size, 4))
+    zeros = splatter(2 * LANES)
 
     def kernel(record: int, task: int, scratch: int) -> int:
         lines, positions, step = word(record, 5), word(record, 6), word(record, 7)
@@ -100,15 +101,15 @@ def depthwise(size: int) -> Kernel:
         result = word(record, 0) + 4 * task * positions * channels
         line = word(record, 1) + size * read32(word(record, 3) + 4 * task)
         weights = word(record, 2) + 4 * (task // lines) * taps * channels
-        for channel in range(0, channels, LANES):
-            count = channels - channel
-            # Four positions share each weight. Near the line's end, some of them are its last one.
-            for a in range(0, positions, 4):
-                b, c, d = min(a + 1, positions - 1), min(a + 2, positions - 1), min(a + 3, positions - 1)
-                sum_a = sum_b = sum_c = sum_d = floats(splat(0))
+        # Four positions share each weight. Near the line's end, some of them are its last one.
+        for a in range(0, positions, 4):
+            b, c, d = min(a + 1, positions - 1), min(a + 2, positions - 1), min(a + 3, positions - 1)
+            for channel in range(0, channels, 2 * LANES):
+                count = channels - channel
+                sum_a = sum_b = sum_c = sum_d = floats(zeros(0))
                 for tap in range(taps):
                     pixels = line + size * (read32(tap_table + 4 * tap) + channel)
-                    weight = floats(load_part(weights + 4 * (tap * channels + channel), count))
+                    weight = floats(read_weights(weights + 4 * (tap * channels + channel), count))
                     sum_a = fma(floats(read_part(pixels + size * step * a, count)), weight, sum_a)
                     sum_b = fma(floats(read_part(pixels + size * step * b, count)), weight, sum_b)
                     sum_c = fma(floats(read_part(pixels + size * step * c, count)), weight, sum_c)

@@ -191,7 +191,7 @@ def take(table: Value, indices: Value) -> Value:
     return whole(Take(table.element, math.prod(dims), operands), dims)
 
 
-def put(table: Value, indices: Value, rows: Value) -> Value:
+def put(table: Value, indices: Value, rows: Value, *, distinct: bool = False) -> Value:
     """`table` after `table[indices] = rows`, in place where nothing reads the old one later. -1 skips a row."""
     if not indices.size:
         return table
@@ -203,7 +203,7 @@ def put(table: Value, indices: Value, rows: Value) -> Value:
         _by_chip(indices.as_integer(), mesh, *indices.shape),
         _by_chip(rows.broadcast_to(indices.shape + table.shape[1:]), mesh, math.prod(indices.shape), width),
     )
-    return whole(Put(element, operands[0].size, operands), mesh + table.shape)
+    return whole(Put(element, operands, distinct), mesh + table.shape)
 
 
 def on_host(

@@ -200,9 +200,16 @@ class Take(Node):
 
 
 class Put(Node):
-    """A (chips, rows, width) table, with rows at (chips, ...) indices replaced in order. An index of -1 skips."""
+    """A (chips, rows, width) table, with rows at (chips, ...) indices replaced in order. An index of -1 skips.
 
-    __slots__ = ()
+    If the indices are known to be `distinct`, the order does not matter.
+    """
+
+    __slots__ = ("distinct",)
+
+    def __init__(self, element: Element, operands: tuple[Value, ...], distinct: bool) -> None:
+        super().__init__(element, operands[0].size, operands)
+        self.distinct = distinct
 
 
 class Routine(Node):

@@ -17,10 +17,10 @@ def _pages(on: Context, cache: Value, page_table: Value | None = None) -> Pages:
     return Pages.of(cache, page_table)
 
 
-def _written(on: Context, cache: Value, rows: Value, input: Value) -> Value:
+def _written(on: Context, cache: Value, rows: Value, input: Value, *, distinct: bool = False) -> Value:
     dtype = on.type_of("cache").dtype
     stored = input if on.type_of("input").dtype is dtype else on.rounded(input, dtype)
-    return put(cache.reshape(-1, cache.shape[-1]), rows, stored).reshape(*cache.shape)
+    return put(cache.reshape(-1, cache.shape[-1]), rows, stored, distinct=distinct).reshape(*cache.shape)
 
 
 def _filled(on: Context, cache: Value, pages: Pages, input: Value) -> Value:
@@ -34,7 +34,8 @@ def _filled(on: Context, cache: Value, pages: Pages, input: Value) -> Value:
     for positions, values in ((range(length), input), (range(length, stop), full((), 0))):
         if positions:
             numbers = counting(len(positions)) + positions.start
-            cache = _written(on, cache, pages.rows(numbers, apply("equal", pages.entries(numbers), -1)), values)
+            rows = pages.rows(numbers, apply("equal", pages.entries(numbers), -1))
+            cache = _written(on, cache, rows, values, distinct=pages.table.shape == (1, 1))
     return cache
 
 

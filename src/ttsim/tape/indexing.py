@@ -59,7 +59,8 @@ def _write_moves(
     stride = table.layout.axes[1][0][1] * size if table.layout.axes[1] else 0
     nanoseconds = chips * rows * (5 + width * size / 16)
     # Rows scattered to one place must land in order, so one task has all of a chip's.
-    parts = builder.threads * _TASKS_PER_THREAD if builder.is_shared(nanoseconds) and not scatters else 1
+    in_order = isinstance(node, Put) and not node.distinct
+    parts = builder.threads * _TASKS_PER_THREAD if builder.is_shared(nanoseconds) and not in_order else 1
     per_task = -(-rows // parts)
     addresses: list[Word] = [table.address, dense.address, indices.address, builder.table(groups)]
     record = builder.record([*addresses, rows, width * size, limit, stride, per_task, -(-rows // per_task)])
