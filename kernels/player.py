@@ -104,7 +104,7 @@ def _share(team: int, step: int) -> int:
 
 def play() -> Kernel:
     def kernel(stretch: int, team: int, unused: int) -> int:
-        """Returns the address of the step that failed, or 0. With no team it plays alone."""
+        """Returns whether a step failed. With no team it plays alone."""
         bases, scratch = word(stretch, Play.BASES), word(stretch, Play.SCRATCH)
         for patch in range(word(stretch, Play.FIRST_PATCH), word(stretch, Play.END_PATCH), 24):
             set_word(word(patch, 0), 0, word(bases, word(patch, 1)) + word(patch, 2))
@@ -122,7 +122,10 @@ def play() -> Kernel:
             step += 8 * Step.WORDS
         if team:
             publish(team, Team.PLAYING, 0)
-        return step - 8 * Step.WORDS if failed else 0
+        begun = (step - word(stretch, Play.FIRST_STEP)) // (8 * Step.WORDS)
+        set_word(stretch, Play.STEPS_BEGUN, word(stretch, Play.STEPS_BEGUN) + begun)
+        set_word(stretch, Play.PLAYED, word(stretch, Play.PLAYED) + (not failed))
+        return failed
 
     return kernel
 

@@ -31,9 +31,12 @@ class Step:
 
 @_constants
 class Play:
-    """A stretch of tape. A patch is (word's address, index into the bases, offset)."""
+    """A stretch of tape. A patch is (word's address, index into the bases, offset).
 
-    FIRST_STEP, END_STEP, FIRST_PATCH, END_PATCH, BASES, SCRATCH, SCRATCH_BYTES = range(7)
+    The player adds up the STEPS_BEGUN and the stretches PLAYED without a failure, where Ctrl-C cannot come between.
+    """
+
+    FIRST_STEP, END_STEP, FIRST_PATCH, END_PATCH, BASES, SCRATCH, SCRATCH_BYTES, STEPS_BEGUN, PLAYED, WORDS = range(10)
 
 
 @_constants

@@ -107,5 +107,5 @@ def evaluate(function, *arrays, portable=False):
     inputs = [whole(borrowed(array), (1, 1, *array.shape)) for array in arrays]
     script = Script((Step(_Graph(function), tuple(range(-1, -1 - len(arrays), -1)), 1),), (0,))
     executor = Executor(portable)
-    (result,) = executor.bind(script, inputs, (False,) * len(inputs)).run(inputs, executor.workspace)
+    (result,) = executor.bind(script, inputs, (False,) * len(inputs)).results(inputs, executor.workspace)
     return to_numpy(result)[0, 0, ...]

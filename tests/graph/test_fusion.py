@@ -67,7 +67,7 @@ def test_random_graphs_match_numpy(side, steps, outputs, expendable):
     arrays = [random.integers(-8, 9, (side, side)).astype(dtype) for dtype in (np.float32, ml_dtypes.bfloat16)]
     inputs = [whole(Storage(Element.of(a.dtype), a.size, a.copy()), (1, 1, side, side)) for a in arrays]
     script, executor = Script((Step(graph, (-1, -2), len(outputs)),), tuple(range(len(outputs)))), Executor(False)
-    results = executor.bind(script, inputs, expendable).run(inputs, executor.workspace)
+    results = executor.bind(script, inputs, expendable).results(inputs, executor.workspace)
     for result, expected in zip(results, graph.walk([a.astype(np.float32) for a in arrays], 0), strict=True):
         np.testing.assert_array_equal(to_numpy(result)[0, 0].astype(np.float32), expected)
     for value, array, may_change in zip(inputs, arrays, expendable, strict=True):

@@ -74,15 +74,25 @@ class Tape:
     tables: Sequence[np.ndarray]
 
     def __post_init__(self) -> None:
-        self.steps_begun = 0
         self.is_shared = bool(self.steps[:, Step.SHARED].any())
         self._first_step = address_of(self.steps)
-        self._stretch = np.zeros(Play.SCRATCH_BYTES + 1, np.int64)
+        self._stretch = np.zeros(Play.WORDS, np.int64)
         self._stretch[Play.END_PATCH] = address_of(self.patches) + self.patches.nbytes
         self._stretch[Play.SCRATCH_BYTES] = self.scratch_bytes
         self._address = address_of(self._stretch)
         stops = [*((interlude.step, interlude) for interlude in self.interludes), (len(self.steps), None)]
         self._stops = [(self._first_step + _STEP_BYTES * step, interlude) for step, interlude in stops]
+
+    @property
+    def steps_begun(self) -> int:
+        return int(self._stretch[Play.STEPS_BEGUN])
+
+    @property
+    def is_finished(self) -> bool:
+        return int(self._stretch[Play.PLAYED]) == len(self._stops)
+
+    def rewind(self) -> None:
+        self._stretch[Play.STEPS_BEGUN] = self._stretch[Play.PLAYED] = 0
 
     def new_bases(self) -> np.ndarray:
         bases = np.zeros(self.slots, np.int64)
@@ -101,9 +111,7 @@ class Tape:
         stretch[Play.FIRST_PATCH], first = address_of(self.patches), self._first_step
         for end, interlude in self._stops:
             stretch[Play.FIRST_STEP], stretch[Play.END_STEP] = first, end
-            self.steps_begun = (end - self._first_step) // _STEP_BYTES
-            if failed := threads.play(self._address, self.is_shared):
-                self.steps_begun = (failed - self._first_step) // _STEP_BYTES + 1
+            failed = threads.play(self._address, self.is_shared)
             if python := self.diagnoses[self.steps_begun - 1] if failed else interlude:
                 try:
                     python.run(Memory(bases))

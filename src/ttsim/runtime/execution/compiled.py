@@ -142,24 +142,19 @@ class Binding:
         self._signatures = [signature(value) for value in inputs]
         self._bound: list[Value | None] = [None] * len(inputs)
         self._changed = self._numbers = list(range(len(inputs)))
-        # Ctrl-C would cost the inputs that it updates, and has only the kernels to wait for.
-        self.must_finish = bool(compiled.overwritten) and not compiled.tape.interludes
         self.is_shared = compiled.tape.is_shared
-        self.settle()
+        compiled.tape.rewind()
         self._bases = compiled.tape.new_bases()
         self._memory = [Recycler(written.size * written.element.size) for written in compiled.written]
 
     def accept(self, inputs: list[Value]) -> bool:
         """Whether the tape suits other inputs than the first. If so, they are the next to be run."""
-        self.settle()
+        self._compiled.tape.rewind()
         self._changed = list(compress(self._numbers, map(is_not, inputs, self._bound)))
         return all(signature(inputs[number]) == self._signatures[number] for number in self._changed)
 
-    def settle(self) -> None:
-        """Note that no input is half written."""
-        self._compiled.tape.steps_begun = 0
-
-    def run(self, inputs: list[Value], workspace: Workspace) -> list[Value]:
+    def run(self, inputs: list[Value], workspace: Workspace, store: Callable[[list[Value]], object]) -> None:
+        """If the tape gets to its end, `store` is given the results, even if Ctrl-C then ends the call."""
         compiled, bound, bases, changed = self._compiled, self._bound, self._bases, self._changed
         storages: dict = {number: inputs[number].node for number in changed}
         for number in compiled.overwritten:
@@ -177,17 +172,29 @@ class Binding:
             if slot is not None:
                 bases[slot] = address_of(array)
             written.append(Storage(element, size, array, shared=is_shared, tainted=tainted))
-        compiled.tape.play(bases, workspace, compiled.blame)
         results = []
         for source, layout in compiled.results:
             if isinstance(source, int):
                 source = written[source - len(inputs)] if source >= len(inputs) else shared(inputs[source].node)
             results.append(Value(source, layout))
+        try:
+            compiled.tape.play(bases, workspace, compiled.blame)
+            store(results)
+        except BaseException:
+            if compiled.tape.is_finished:
+                store(results)
+            raise
+
+    def results(self, inputs: list[Value], workspace: Workspace) -> list[Value]:
+        results: list[Value] = []
+        self.run(inputs, workspace, results.extend)
         return results
 
     def updated_in_place(self, inputs: Sequence[Value]) -> list[int]:
-        """The inputs whose own memory the last run has begun to write to."""
+        """The inputs whose own memory the last run has left half written."""
         compiled = self._compiled
+        if compiled.tape.is_finished:
+            return []
         begun = (number for number, step in compiled.overwritten.items() if step < compiled.tape.steps_begun)
         expendable = (number for number in begun if self._expendable[number])
         return [number for number in expendable if _is_own(inputs[number])]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 from ttsim.device.buffer import Buffer
 from ttsim.device.queue import Command
@@ -26,8 +25,7 @@ Interceptor = Callable[[Action, list[Value], int, Perform], Sequence[Value]]
 class Executor:
     """Keeps each tape with the `owner` for whom it was first compiled."""
 
-    def __init__(self, portable: bool, uninterrupted: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
-        self.uninterrupted = uninterrupted
+    def __init__(self, portable: bool) -> None:
         self.owner: object = None
         self.is_running = False
         self.progress: Progress = None
@@ -59,7 +57,7 @@ class Executor:
             )
             self._op_tapes[key] = self._compile(script, operands, expendable)
         binding = Binding(self._op_tapes[key][1], operands, expendable, self.progress)
-        return binding.run(operands, self.workspace)
+        return binding.results(operands, self.workspace)
 
     def forget(self, owner: object) -> None:
         for tapes in (self._tapes, self._op_tapes):
@@ -106,18 +104,21 @@ class Batch:
     def run(self) -> None:
         script, executor, inputs = self._work.script, self._executor, _contents(self._work.reads)
         moved = list(map(shared_value, _contents(self._moved))) if self._moved else []
+
+        def store(results: list[Value]) -> None:
+            for buffer, value in zip(self._targets, results + moved, strict=True):
+                buffer.contents = value
+                if self._lasts and isinstance(value.node, Storage):
+                    value.node.is_weight = True
+
         try:
             executor.is_running = True
             if self._eager:
-                self._store([*map(shared_value, script.evaluate(inputs, executor.step)), *moved])
+                store(list(map(shared_value, script.evaluate(inputs, executor.step))))
                 return
             if not (self._binding and self._binding.accept(inputs)):
                 self._binding = executor.bind(script, inputs, self._expendable)
-            if self._binding.must_finish:
-                with executor.uninterrupted():
-                    self._store(self._binding.run(inputs, executor.workspace) + moved)
-            else:
-                self._store(self._binding.run(inputs, executor.workspace) + moved)
+            self._binding.run(inputs, executor.workspace, store)
         finally:
             executor.is_running = False
 
@@ -125,14 +126,6 @@ class Batch:
     def is_shared(self) -> bool:
         """Whether its last run used several threads."""
         return self._binding is not None and self._binding.is_shared
-
-    def _store(self, values: list[Value]) -> None:
-        for buffer, value in zip(self._targets, values, strict=True):
-            buffer.contents = value
-            if self._lasts and isinstance(value.node, Storage):
-                value.node.is_weight = True
-        if self._binding:
-            self._binding.settle()
 
     def half_written(self) -> list[Buffer]:
         """After `run` has failed: the buffers that may hold part old contents and part new."""
