@@ -7,7 +7,6 @@ from ttsim.kernels.memory import (
     first_lanes,
     load,
     scalar_reader,
-    scalar_writer,
     set_word,
     splat,
     store,
@@ -20,6 +19,7 @@ from ttsim.kernels.records import LANES, VECTOR_BYTES, Access, Frame, Instructio
 from ttsim.kernels.rounding import ROUNDINGS
 from ttsim.kernels.simd import Kernel, Vector, bits, inlined, select, shuffler, splatter
 from ttsim.kernels.sweep import locate
+from ttsim.kernels.tables import row_looker
 
 # Two vectors at a time, since one long function alone leaves the CPU waiting on its own results.
 _WIDE = 2 * LANES
@@ -104,21 +104,15 @@ def apply_in_place(name: str, rounding: str, kinds: str) -> Kernel:
 
 
 def look_up(kinds: str) -> Kernel:
-    """Like `apply_in_place`, for a function of one bfloat16 that is given as a table of all its results.
-
-    The table's address takes the register's place. Plain loads are faster than gather instructions on most CPUs.
-    """
-    result_size, size = (_SIZES[kind] for kind in kinds)
-    read, write = scalar_reader(2), scalar_writer(result_size)
+    """Like `apply_in_place`, for a function that is given as a table. Its address takes the register's place."""
+    look_up_row = row_looker(*(_SIZES[kind] for kind in kinds))
 
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         table, columns = word(instruction, Instruction.REGISTER), word(scratch, Frame.COLUMNS)
         result, result_stride = _rows_of(instruction, 0, scratch)
         x, x_stride = _rows_of(instruction, 1, scratch)
         for _ in range(word(scratch, Frame.ROWS)):
-            for column in range(columns):
-                found = read(table + 2 * read(x + size * column + size - 2))
-                write(result + result_size * column, found << 8 * result_size - 16)
+            look_up_row(table, result, x, columns)
             result, x = result + result_stride, x + x_stride
         return 0
 

@@ -116,10 +116,20 @@ class Matmul:
     """
 
     LEFT, RIGHT, RESULT, BIAS, BATCH_TABLE, ROW_TABLE, BAND_TABLE, TILE_TABLE, SEGMENTS, PACK_KERNEL = range(10)
-    BANDS, COLUMNS, PANELS, ALL_PANELS, PANEL_BYTES, RESULT_BYTES, BIAS_BYTES, SPILL_ADD, SPILL_KEEP = range(10, 19)
+    BANDS, COLUMNS, PANELS, ALL_PANELS, PANEL_BYTES, RESULT_BYTES, BIAS_BYTES = range(10, 17)
+    SPILL_ADD, SPILL_KEEP, TABLE = range(17, 20)
+    ENTRY_BYTES = 24
+    STREAM_AHEAD = 4096
     TILE_ROWS = 6
     TILE_BYTES = 2048
-    SCRATCH_BYTES = 2 * TILE_BYTES
+    SCRATCH_BYTES = 2 * TILE_BYTES + VECTOR_BYTES
+
+
+@_constants
+class Backlog:
+    """Results that have yet to go through a matmul's TABLE: the row table's entries from NEXT to END."""
+
+    NEXT, END, RESULT, COLUMNS, TABLE = range(5)
 
 
 @_constants

@@ -123,6 +123,23 @@ def test_products_match_numpy(portable, rows, depth, columns, narrow, flags):
     np.testing.assert_array_equal(evaluate(product, *stored, bias, portable=portable), expected)
 
 
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize(("depth", "cut_every", "bank_every"), [(6, 0, 0), (500, 64, 0), (330, 16, 32), (900, 200, 0)])
+def test_a_function_that_a_product_looks_up_has_the_bits_of_a_step_of_its_own(portable, depth, cut_every, bank_every):
+    random, cuts = np.random.default_rng(0), Accumulator(cut_every=cut_every, cut_bits=10, bank_every=bank_every)
+    left, right = (random.normal(0, 0.3, shape).astype(ml_dtypes.bfloat16) for shape in ((2, 131, depth), (depth, 139)))
+
+    def product(a, b):
+        return functions.matmul(a, b, accumulator=cuts, result=Element.BF16)
+
+    def activated(v):
+        return apply("gelu", v).as_bfloat16()
+
+    expected = evaluate(activated, evaluate(product, left, right).astype(ml_dtypes.bfloat16))
+    got = evaluate(lambda a, b: activated(product(a, b)), left, right, portable=portable)
+    np.testing.assert_array_equal(got, expected)
+
+
 def test_the_portable_product_has_the_same_bits():
     left, right = (np.random.default_rng(n).normal(size=(200, 200)).astype(ml_dtypes.bfloat16) for n in range(2))
     np.testing.assert_array_equal(*(evaluate(functions.matmul, left, right, portable=p) for p in (False, True)))

@@ -6,11 +6,14 @@ stays in registers.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from ttsim.graph.nodes import Assemble, Map, Node, Reduce, reachable
+from ttsim.graph.nodes import Assemble, Map, Matmul, Node, Reduce, reachable
 from ttsim.graph.value import Value
+from ttsim.tape.terms import has_table
+
+_LARGE_PRODUCT = 1 << 15
 
 # A sweep is named by the node that it writes and, for an assembly, by which piece.
 SweepName = tuple[Node, int]
@@ -19,12 +22,14 @@ SweepName = tuple[Node, int]
 class Schedule(NamedTuple):
     """`stored` and each list in `fused` are in the order of work. A node that is an output has no `last_reader`.
 
-    `kept` has the fused maps that their sweep also stores, beside its own result.
+    `kept` has the fused maps that their sweep also stores, beside its own result. `activations` has the stored maps
+    that a product's step computes, and that product, which is not stored.
     """
 
     stored: list[Node]
     fused: dict[SweepName, list[Map]]
     kept: set[Node]
+    activations: dict[Node, Matmul]
     last_reader: dict[Node, Node | None]
 
 
@@ -37,6 +42,20 @@ def _preparations(nodes: list[Node]) -> set[Node]:
     return found
 
 
+def _activations(nodes: list[Node], outputs: list[Value]) -> dict[Node, Matmul]:
+    """Maps with a table that alone read a large product. Its step looks them up while the multipliers are busy."""
+    large = (node for node in nodes if node.size >= _LARGE_PRODUCT and isinstance(node, Map) and has_table(node))
+    found: dict[Node, Matmul] = {
+        node: product
+        for node in large
+        if isinstance(product := node.operands[0].node, Matmul) and node.operands[0].is_whole
+    }
+    if not found:
+        return found
+    reads = Counter(value.node for values in (outputs, *(node.operands for node in nodes)) for value in values)
+    return {node: product for node, product in found.items() if reads[product] == 1}
+
+
 class _Use(NamedTuple):
     """A sweep or other step that reads a node. It `can_fuse` if it is a sweep that reads it only in order."""
 
@@ -47,7 +66,7 @@ class _Use(NamedTuple):
 
 def schedule(outputs: list[Value]) -> Schedule:
     nodes = reachable(outputs)
-    preparations = _preparations(nodes)
+    preparations, activations = _preparations(nodes), _activations(nodes, outputs)
     last_reader: dict[Node, Node | None] = {value.node: None for value in outputs}
     kept = set(last_reader)
     first_use: dict[Node, _Use] = {}
@@ -55,7 +74,8 @@ def schedule(outputs: list[Value]) -> Schedule:
     fused: dict[SweepName, list[Map]] = defaultdict(list)
     for node in reversed(nodes):
         first = first_use.get(node)
-        if isinstance(node, Map) and first and first.can_fuse:
+        joins = isinstance(node, Map) and node not in activations
+        if first and ((joins and first.can_fuse) or activations.get(first.user[0]) is node):
             sweep = first.user
         else:
             places[node] = first.place[0] if first and node in preparations else node.serial, node.serial
@@ -74,4 +94,4 @@ def schedule(outputs: list[Value]) -> Schedule:
             if latest is not None and places[latest] < place:
                 last_reader[source] = sweep[0]
     in_order = {name: maps[::-1] for name, maps in fused.items()}
-    return Schedule(sorted(places, key=places.__getitem__), in_order, kept - places.keys(), last_reader)
+    return Schedule(sorted(places, key=places.__getitem__), in_order, kept - places.keys(), activations, last_reader)

@@ -78,7 +78,9 @@ def write_matmul(
     view_of: Callable[[Value], View],
     weights: Collection[Node],
     packed_once: Callable[[Node, Packing], Block],
+    table: np.ndarray | None = None,
 ) -> None:
+    """With a `table`, each bfloat16 result is looked up in it."""
     left_value, right, *biases = node.operands
     size, columns = right.element.size, right.dims[2]
     left = (
@@ -111,7 +113,10 @@ def write_matmul(
     words += map(builder.table, (batch_table, row_table[order] if node.gaps else row_table, *tables))
     words += [0 if panels else packing.kernel(builder), bands, columns, packing.panels, packing.all_panels]
     words += [packing.panel_bytes, node.element.size, bias_size, *cut_of(node.accumulator)]
-    kernel = builder.kernel("matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed)
+    words.append(0 if table is None else builder.table(table))
+    kernel = builder.kernel(
+        "matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed, table is not None
+    )
     record = builder.record(words)
     # Threads that take bands of one batch all start at its first panel.
     parts = packing.all_panels if bands == 1 else len(batch_table)

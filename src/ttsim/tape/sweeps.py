@@ -17,15 +17,13 @@ from ttsim.kernels.records import LANES, VECTOR_BYTES, Access, Frame, Sweep
 from ttsim.tape import geometry
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Builder, View, Word
-from ttsim.tape.terms import Apply, Term, registers_of
+from ttsim.tape.terms import CHEAP, Apply, Term, registers_of
 
 _REGISTER_FILE_BYTES = 20 * 1024
 _COPY_LANES = 1 << 15
 _TASKS_PER_THREAD = 8
 # From this many elements on, a sweep is worth the further kernels that work on memory in place.
 _LARGE = 1 << 13
-_CHEAP = frozenset({"copy", "add", "subtract", "multiply", "maximum", "minimum", "where", "negative", "abs"})
-_QUICKER_THAN_A_TABLE = _CHEAP | {"floor", "ceil", "rint", "trunc", "sqrt"}
 # These stand for the sweep's target and for a reduction's running total, among the numbers of its terms.
 _TARGET, _TOTAL = -1, -2
 
@@ -50,7 +48,7 @@ def write_sweep(
 
 
 @functools.cache
-def _all_results(function: str, rounding: str, library: Library) -> np.ndarray:
+def all_results(function: str, rounding: str, library: Library) -> np.ndarray:
     """What a function makes of each of the 65,536 bfloat16, by the very kernel that the table stands in for."""
     operand = constant((np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32))
     results, builder = np.empty(operand.size, np.uint16), Builder(library, None)
@@ -107,7 +105,7 @@ class _Sweep:
 
     def write(self) -> None:
         builder, terms, views = self.builder, self.terms, self.views
-        passes = len(views) + sum(1 if t.function in _CHEAP else 8 for t in terms if isinstance(t, Apply))
+        passes = len(views) + sum(1 if t.function in CHEAP else 8 for t in terms if isinstance(t, Apply))
         nanoseconds = self.size * passes / 20
         tasks = builder.threads * _TASKS_PER_THREAD if builder.is_shared(nanoseconds) else 1
         operands = tuple([layouts.flat(view.layout) for view in views.values()])
@@ -189,14 +187,14 @@ class _Sweep:
 
     def apply(self, term: Apply, result: int) -> list[Word]:
         numbers = (result, *term.operands)
-        if self.in_memory.isdisjoint(numbers) and (term.function in _CHEAP or not self.in_memory):
+        if self.in_memory.isdisjoint(numbers) and (term.function in CHEAP or not self.in_memory):
             sources = [
                 word for at in term.operands for word in (self.places[at], 0 if at in self.scalars else VECTOR_BYTES)
             ]
             return self.instruction(("instructions.apply", term.function, term.rounding), self.places[result], sources)
         kinds, rows = "".join(map(self.kind, numbers)), [word for at in numbers for word in self.rows(at)]
-        if term.narrow and term.function not in _QUICKER_THAN_A_TABLE and kinds.islower():
-            table = _all_results(term.function, term.rounding, self.builder.library)
+        if term.has_table and kinds.islower():
+            table = all_results(term.function, term.rounding, self.builder.library)
             return self.instruction(("instructions.look_up", kinds), self.builder.table(table), rows)
         return self.instruction(("instructions.apply_in_place", term.function, term.rounding, kinds), 0, rows)
 

@@ -9,18 +9,27 @@ from ttsim.graph import layout as layouts
 from ttsim.graph.nodes import Element, Map, Node
 from ttsim.graph.value import Value
 
+CHEAP = frozenset({"copy", "add", "subtract", "multiply", "maximum", "minimum", "where", "negative", "abs"})
+_QUICKER_THAN_A_TABLE = CHEAP | {"floor", "ceil", "rint", "trunc", "sqrt"}
+
 
 class Apply(NamedTuple):
-    """A lane function of the terms with these numbers. It is `narrow` if it takes one bfloat16 to another."""
+    """A lane function of the terms with these numbers."""
 
     function: str
     rounding: str
     operands: tuple[int, ...]
-    narrow: bool = False
+    has_table: bool = False
 
 
 # A value is read from memory.
 Term = Apply | Value
+
+
+def has_table(node: Map) -> bool:
+    """Whether it takes one bfloat16 to another, and looking its results up is quicker than computing them."""
+    is_narrow = len(node.operands) == 1 and node.element is node.operands[0].element is Element.BF16
+    return is_narrow and node.function not in _QUICKER_THAN_A_TABLE
 
 
 def terms_of(maps: Sequence[Map], result: Value, kept: Collection[Node] = ()) -> tuple[list[Term], dict[int, Map]]:
@@ -45,8 +54,7 @@ def terms_of(maps: Sequence[Map], result: Value, kept: Collection[Node] = ()) ->
             known[node] = operands[0]
         else:
             known[node] = len(terms)
-            narrow = len(operands) == 1 and node.element is node.operands[0].element is Element.BF16
-            terms.append(Apply(node.function, node.rounding, operands, narrow))
+            terms.append(Apply(node.function, node.rounding, operands, has_table(node)))
     number_of(result)
     return terms, {known[node]: node for node in maps if node in kept}
 

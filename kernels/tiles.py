@@ -1,0 +1,136 @@
+"""A matmul's inner loop: a few rows times one panel, summed in registers, with the card's cuts along K."""
+
+from __future__ import annotations
+
+from ttsim.kernels.compression import expanded
+from ttsim.kernels.memory import prefetch, read32, set_word, store, vector_reader, word
+from ttsim.kernels.records import Backlog, Matmul, Segment
+from ttsim.kernels.simd import Vector, bits, dot_pairs, floats, fma, inlined, splatter
+from ttsim.kernels.tables import row_looker
+
+_look_up_row = row_looker(2, 2)
+
+
+@inlined
+def _dot_singles(total: Vector, left: Vector, right: Vector) -> Vector:
+    return fma(floats(left), floats(right), total)
+
+
+@inlined
+def _dot_pairs_portably(total: Vector, left: Vector, right: Vector) -> Vector:
+    """The upper halves come first, as in the instruction."""
+    return _dot_singles(_dot_singles(total, left & -0x10000, right & -0x10000), left << 16, right << 16)
+
+
+@inlined
+def _raised(total: Vector, add: int) -> Vector:
+    return floats(bits(total) + add)
+
+
+@inlined
+def _cut(total: Vector, keep: int) -> Vector:
+    return floats(bits(total) & keep)
+
+
+@inlined
+def _next_row(backlog: int) -> tuple[int, int]:
+    """Where it starts and ends, if there is one."""
+    entry = word(backlog, Backlog.NEXT)
+    if entry == word(backlog, Backlog.END):
+        return 0, 0
+    set_word(backlog, Backlog.NEXT, entry + Matmul.ENTRY_BYTES)
+    start = word(backlog, Backlog.RESULT) + word(entry, 1)
+    return start, start + 2 * word(backlog, Backlog.COLUMNS)
+
+
+@inlined
+def clear(backlog: int) -> None:
+    while word(backlog, Backlog.NEXT) != word(backlog, Backlog.END):
+        found, _ = _next_row(backlog)
+        _look_up_row(word(backlog, Backlog.TABLE), found, found, word(backlog, Backlog.COLUMNS))
+
+
+def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up: bool) -> Vector:
+    """One that `looks_up` works off a row of its backlog in each segment, on units that multiplying leaves idle."""
+    dot = _dot_singles if size == 4 else dot_pairs if has_pair_dot else _dot_pairs_portably
+    splat, load, step_bytes = splatter(width), vector_reader(4, width), 4 * width
+    lines = step_bytes // 64
+
+    @inlined
+    def multiply(
+        rows: int,
+        count: int,
+        left: int,
+        table: int,
+        right: int,
+        segment: int,
+        tile: int,
+        ahead: int,
+        pace: int,
+        backlog: int,
+    ) -> tuple[int, int, int]:
+        """Sum `rows` rows in registers until a segment banks them, into `tile`; returns where K has got to.
+
+        `rows` is a constant wherever this is inlined. Rows beyond `count` repeat the last one. `ahead` is the next
+        address to prefetch or, in a compressed panel, that of the next step's key.
+        """
+        last = count - 1
+        a0, a1 = left + word(table, 0), left + word(table, 3 * min(1, last))
+        a2, a3 = left + word(table, 3 * min(2, last)), left + word(table, 3 * min(3, last))
+        a4, a5 = left + word(table, 3 * min(4, last)), left + word(table, 3 * min(5, last))
+        a6, a7 = left + word(table, 3 * min(6, last)), left + word(table, 3 * min(7, last))
+        c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = floats(splat(0))
+        banked = 0
+        while not banked:
+            at = word(segment, Segment.OFFSET)
+            if not compressed:
+                right += step_bytes * word(segment, Segment.SKIPPED)
+            end = at + 4 * word(segment, Segment.STEPS)
+            found, found_end = _next_row(backlog) if looks_up else (0, 0)
+            while at < end:
+                if looks_up and found + 4 <= found_end:
+                    _look_up_row(word(backlog, Backlog.TABLE), found, found, 2)
+                    found += 4
+                for line in range(lines):
+                    prefetch(right + Matmul.STREAM_AHEAD + 64 * line if compressed else ahead + line * pace)
+                if compressed:
+                    (b, right), ahead = expanded(right, ahead), ahead + 1
+                else:
+                    b, right, ahead = load(right), right + step_bytes, ahead + lines * pace
+                c0 = dot(c0, splat(read32(a0 + at)), b)
+                if rows > 1:
+                    c1 = dot(c1, splat(read32(a1 + at)), b)
+                if rows > 2:
+                    c2, c3 = dot(c2, splat(read32(a2 + at)), b), dot(c3, splat(read32(a3 + at)), b)
+                if rows > 4:
+                    c4 = dot(c4, splat(read32(a4 + at)), b)
+                if rows > 5:
+                    c5 = dot(c5, splat(read32(a5 + at)), b)
+                if rows > 6:
+                    c6, c7 = dot(c6, splat(read32(a6 + at)), b), dot(c7, splat(read32(a7 + at)), b)
+                at += 4
+            add, keep, banked = word(segment, Segment.ADD), word(segment, Segment.KEEP), word(segment, Segment.BANK)
+            if add:
+                c0, c1, c2, c3 = _raised(c0, add), _raised(c1, add), _raised(c2, add), _raised(c3, add)
+                c4, c5, c6, c7 = _raised(c4, add), _raised(c5, add), _raised(c6, add), _raised(c7, add)
+            c0, c1, c2, c3 = _cut(c0, keep), _cut(c1, keep), _cut(c2, keep), _cut(c3, keep)
+            c4, c5, c6, c7 = _cut(c4, keep), _cut(c5, keep), _cut(c6, keep), _cut(c7, keep)
+            segment += 8 * Segment.WORDS
+            if looks_up:
+                _look_up_row(word(backlog, Backlog.TABLE), found, found, (found_end - found) >> 1)
+        store(tile, c0)
+        if rows > 1:
+            store(tile + step_bytes, c1)
+        if rows > 2:
+            store(tile + 2 * step_bytes, c2)
+            store(tile + 3 * step_bytes, c3)
+        if rows > 4:
+            store(tile + 4 * step_bytes, c4)
+        if rows > 5:
+            store(tile + 5 * step_bytes, c5)
+        if rows > 6:
+            store(tile + 6 * step_bytes, c6)
+            store(tile + 7 * step_bytes, c7)
+        return right, segment, ahead
+
+    return multiply
