@@ -14,7 +14,8 @@ def none(x: Vector) -> Vector:
 def even_tame(x: Vector) -> Vector:
     """Ties to even, for lanes whose NaNs have no low bits set, as holds for arithmetic on bfloat16 operands."""
     word = bits(x)
-    return floats((word + select((word & 0x10000) != 0, 0x8000, 0x7FFF)) & -0x10000)
+    is_even_or_tied_to_it = (word & 0x17FFF) == 0
+    return floats(select(is_even_or_tied_to_it, word, word + 0x8000) & -0x10000)
 
 
 @inlined

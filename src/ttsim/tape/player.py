@@ -76,10 +76,11 @@ class Tape:
     def __post_init__(self) -> None:
         self.is_shared = bool(self.steps[:, Step.SHARED].any())
         self._first_step = address_of(self.steps)
-        self._stretch = np.zeros(Play.WORDS, np.int64)
-        self._stretch[Play.END_PATCH] = address_of(self.patches) + self.patches.nbytes
+        self._first_patch = address_of(self.patches)
+        self._stretch = (ctypes.c_int64 * Play.WORDS)()
+        self._stretch[Play.END_PATCH] = self._first_patch + self.patches.nbytes
         self._stretch[Play.SCRATCH_BYTES] = self.scratch_bytes
-        self._address = address_of(self._stretch)
+        self._address = ctypes.addressof(self._stretch)
         stops = [*((interlude.step, interlude) for interlude in self.interludes), (len(self.steps), None)]
         self._stops = [(self._first_step + _STEP_BYTES * step, interlude) for step, interlude in stops]
 
@@ -108,7 +109,7 @@ class Tape:
         threads, stretch = pool(), self._stretch
         bases[ARENA] = arena = workspace.reserve(self.arena_bytes + threads.size * self.scratch_bytes)
         stretch[Play.BASES], stretch[Play.SCRATCH] = address_of(bases), arena + self.arena_bytes
-        stretch[Play.FIRST_PATCH], first = address_of(self.patches), self._first_step
+        stretch[Play.FIRST_PATCH], first = self._first_patch, self._first_step
         for end, interlude in self._stops:
             stretch[Play.FIRST_STEP], stretch[Play.END_STEP] = first, end
             failed = threads.play(self._address, self.is_shared)

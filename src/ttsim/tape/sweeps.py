@@ -20,6 +20,8 @@ from ttsim.tape.builder import Builder, View, Word
 from ttsim.tape.terms import CHEAP, Apply, Term, registers_of
 
 _REGISTER_FILE_BYTES = 20 * 1024
+# What a long function costs, or memory that is not walked in order, in plain passes.
+_SLOW_PASS = 8
 _COPY_LANES = 1 << 15
 _TASKS_PER_THREAD = 8
 # From this many elements on, a sweep is worth the further kernels that work on memory in place.
@@ -105,10 +107,11 @@ class _Sweep:
 
     def write(self) -> None:
         builder, terms, views = self.builder, self.terms, self.views
-        passes = len(views) + sum(1 if t.function in CHEAP else 8 for t in terms if isinstance(t, Apply))
+        operands = tuple([layouts.flat(view.layout) for view in views.values()])
+        passes = sum(_SLOW_PASS if modes and modes[-1][1] not in (0, 1) else 1 for modes in operands)
+        passes += sum(1 if t.function in CHEAP else _SLOW_PASS for t in terms if isinstance(t, Apply))
         nanoseconds = self.size * passes / 20
         tasks = builder.threads * _TASKS_PER_THREAD if builder.is_shared(nanoseconds) else 1
-        operands = tuple([layouts.flat(view.layout) for view in views.values()])
 
         def planned(lanes: int) -> geometry.Geometry:
             return geometry.plan(operands, lanes, self.reduction, min(tasks, builder.threads))
