@@ -195,6 +195,8 @@ class Value:
         """With only this many bits of the stored mantissa."""
         if bits >= (7 if self.element is Element.BF16 else 23):
             return self
+        if self.size > self.node.size:  # Windows and repeats stay views.
+            return Value(whole(self.node, (1, 1, self.node.size)).truncated(bits).node, self.layout)
         mask = full((), -1 << (23 - bits), Element.I32).expanded(self.dims)
         return whole(Map(Element.BF16 if bits <= 7 else Element.F32, (self, mask), "and"), self.dims)
 

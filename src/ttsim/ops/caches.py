@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ttsim.graph.functions import put, take
 from ttsim.graph.value import Value, apply, full
 from ttsim.ir import TILE, DType
@@ -17,10 +19,13 @@ def _pages(on: Context, cache: Value, page_table: Value | None = None) -> Pages:
     return Pages.of(cache, page_table)
 
 
-def _written(on: Context, cache: Value, rows: Value, input: Value, *, distinct: bool = False) -> Value:
+def _written(on: Context, cache: Value, rows: Value, input: Value, *, run: int = 1, distinct: bool = False) -> Value:
+    """`rows` counts in runs of this many rows."""
     dtype = on.type_of("cache").dtype
     stored = input if on.type_of("input").dtype is dtype else on.rounded(input, dtype)
-    return put(cache.reshape(-1, cache.shape[-1]), rows, stored, distinct=distinct).reshape(*cache.shape)
+    width = run * cache.shape[-1]
+    stored = stored.reshape(*rows.shape, width) if run > 1 else stored
+    return put(cache.reshape(-1, width), rows, stored, distinct=distinct).reshape(*cache.shape)
 
 
 def _filled(on: Context, cache: Value, pages: Pages, input: Value) -> Value:
@@ -33,9 +38,13 @@ def _filled(on: Context, cache: Value, pages: Pages, input: Value) -> Value:
     stop = length if on.ideal else min(length + -length % TILE, pages.capacity)
     for positions, values in ((range(length), input), (range(length, stop), full((), 0))):
         if positions:
-            numbers = counting(len(positions)) + positions.start
-            rows = pages.rows(numbers, apply("equal", pages.entries(numbers), -1))
-            cache = _written(on, cache, rows, values, distinct=pages.table.shape == (1, 1))
+            # Positions that lie together in every page are moved as one.
+            run = math.gcd(positions.start, positions.stop, pages.page_size)
+            runs, numbers = pages._replace(page_size=pages.page_size // run), counting(len(positions) // run)
+            numbers += positions.start // run
+            rows = runs.rows(numbers, apply("equal", runs.entries(numbers), -1))
+            values = values.broadcast_to((*input.shape[:2], len(positions), cache.shape[-1]))
+            cache = _written(on, cache, rows, values, run=run, distinct=pages.table.shape == (1, 1))
     return cache
 
 

@@ -19,7 +19,8 @@ from ttsim.tape.arena import Block
 from ttsim.tape.builder import Builder, View, Word
 from ttsim.tape.terms import CHEAP, Apply, Term, registers_of
 
-_REGISTER_FILE_BYTES = 20 * 1024
+# All that a block touches should stay in the first-level cache.
+_BLOCK_BYTES = 24 * 1024
 # What a long function costs, or memory that is not walked in order, in plain passes.
 _SLOW_PASS = 8
 _COPY_LANES = 1 << 15
@@ -132,7 +133,8 @@ class _Sweep:
             if self.reduce:
                 registers[_TOTAL], count = count, count + 1
             # Smaller blocks have the same columns.
-            self.plan = planned(1 << max(8, (_REGISTER_FILE_BYTES // (4 * max(count, 1))).bit_length() - 1))
+            lane_bytes = max(4, 4 * count + sum(views[at].element.size for at in self.in_memory))
+            self.plan = planned(1 << max(8, (_BLOCK_BYTES // lane_bytes).bit_length() - 1))
             self.place(registers, count)
             parts = self.program()
         self.emit(parts, tasks, nanoseconds)
