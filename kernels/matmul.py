@@ -5,11 +5,11 @@ Every result element is summed in the order of K alone, so the bits depend on no
 
 from __future__ import annotations
 
-from ttsim.kernels.memory import call, prefetch, set_word, store, store_part, vector_reader, vector_writer, word
-from ttsim.kernels.records import Backlog, Band, Compressed, Matmul, Segment, Tile
+from ttsim.kernels.memory import call, prefetch, set_word, store_part, vector_reader, vector_writer, word
+from ttsim.kernels.records import Backlog, Band, Compressed, Matmul, Tile
 from ttsim.kernels.rounding import away
-from ttsim.kernels.simd import Kernel, bits, floats, inlined
-from ttsim.kernels.tiles import clear, tile_multiplier
+from ttsim.kernels.simd import Kernel, floats, inlined
+from ttsim.kernels.tiles import clear, rows_of, tile_multiplier
 
 
 def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up: bool) -> Kernel:
@@ -18,13 +18,6 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
     load, step_bytes = vector_reader(4, width), 4 * width
     read_words, read_halves = vector_reader(4, width, partial=True), vector_reader(2, width, partial=True)
     write_halves, write_some_halves = vector_writer(2), vector_writer(2, partial=True)
-
-    @inlined
-    def bank(record: int, totals: int, tile: int, count: int) -> None:
-        """Add a block of K to the running totals, as the packer does in L1."""
-        for at in range(0, count * step_bytes, step_bytes):
-            total = bits(floats(load(totals + at)) + floats(load(tile + at)))
-            store(totals + at, (total + word(record, Matmul.SPILL_ADD)) & word(record, Matmul.SPILL_KEEP))
 
     @inlined
     def finish(record: int, totals: int, table: int, count: int, result: int, bias: int, columns: int) -> None:
@@ -66,40 +59,31 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
             directory = word(record, Matmul.RIGHT) + word(record, Matmul.ALL_PANELS) * panel_bytes
             ahead = word(record, Matmul.RIGHT) + word(directory, slot)
             panel_start = ahead + panel_bytes // Compressed.LONGEST_STEP
-        backlog = scratch + 2 * Matmul.TILE_BYTES
+        tiles, backlog = word(record, Matmul.TILE_TABLE), scratch + Matmul.TILE_BYTES
         if looks_up:
-            first_row = word(word(record, Matmul.TILE_TABLE), Tile.WORDS * first + Tile.FIRST_ROW)
-            set_word(backlog, Backlog.NEXT, word(record, Matmul.ROW_TABLE) + Matmul.ENTRY_BYTES * first_row)
+            set_word(backlog, Backlog.NEXT, rows_of(record, tiles + 8 * Tile.WORDS * first))
             set_word(backlog, Backlog.END, word(backlog, Backlog.NEXT))
             set_word(backlog, Backlog.RESULT, result)
             set_word(backlog, Backlog.COLUMNS, columns)
             set_word(backlog, Backlog.TABLE, word(record, Matmul.TABLE))
         for number in range(first, end):
-            tile = word(record, Matmul.TILE_TABLE) + 8 * Tile.WORDS * number
-            count = word(tile, Tile.ROWS)
-            table = word(record, Matmul.ROW_TABLE) + Matmul.ENTRY_BYTES * word(tile, Tile.FIRST_ROW)
-            segment = word(record, Matmul.SEGMENTS) + 8 * Segment.WORDS * word(tile, Tile.FIRST_SEGMENT)
-            end_segment = word(record, Matmul.SEGMENTS) + 8 * Segment.WORDS * word(tile, Tile.END_SEGMENT)
-            right, sums = panel_start, scratch
+            tile = tiles + 8 * Tile.WORDS * number
+            count, table = word(tile, Tile.ROWS), rows_of(record, tile)
             for row in range(count):  # Results lie too far apart for the CPU to foresee.
                 prefetch(result + word(table, 3 * row + 1))
                 prefetch(result + word(table, 3 * row + 1) + 64)
-            while segment < end_segment:
-                if compressed and count > 6:
-                    right, segment, ahead = multiply(8, count, left, table, right, segment, sums, ahead, pace, backlog)
-                elif count > 5:
-                    right, segment, ahead = multiply(6, count, left, table, right, segment, sums, ahead, pace, backlog)
-                elif count > 4:
-                    right, segment, ahead = multiply(5, count, left, table, right, segment, sums, ahead, pace, backlog)
-                elif count > 2:
-                    right, segment, ahead = multiply(4, count, left, table, right, segment, sums, ahead, pace, backlog)
-                elif count > 1:
-                    right, segment, ahead = multiply(2, count, left, table, right, segment, sums, ahead, pace, backlog)
-                else:
-                    right, segment, ahead = multiply(1, count, left, table, right, segment, sums, ahead, pace, backlog)
-                if sums != scratch:
-                    bank(record, scratch, sums, count)
-                sums = scratch + Matmul.TILE_BYTES
+            if compressed and count > 6:
+                ahead = multiply(8, record, tile, left, panel_start, ahead, pace, scratch)
+            elif count > 5:
+                ahead = multiply(6, record, tile, left, panel_start, ahead, pace, scratch)
+            elif count > 4:
+                ahead = multiply(5, record, tile, left, panel_start, ahead, pace, scratch)
+            elif count > 2:
+                ahead = multiply(4, record, tile, left, panel_start, ahead, pace, scratch)
+            elif count > 1:
+                ahead = multiply(2, record, tile, left, panel_start, ahead, pace, scratch)
+            else:
+                ahead = multiply(1, record, tile, left, panel_start, ahead, pace, scratch)
             finish(record, scratch, table, count, result, bias, columns)
             set_word(backlog, Backlog.END, table + Matmul.ENTRY_BYTES * count)
         if looks_up:

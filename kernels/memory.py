@@ -100,7 +100,16 @@ def _file_call(name: str) -> Any:
     )
 
 
+def _stream_line(builder: Any, target: Any, source: Any) -> None:
+    line = ir.VectorType(INT32, LANES)
+    stored = builder.store(builder.load(_pointer(builder, source, line), align=1), _pointer(builder, target, line), 64)
+    stored.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+
 call = _on_words(_call, 4)
+# Copies to a whole cache line, without first fetching what that held. Other threads see it after a `fence`.
+stream_line = _on_words(_stream_line, 2, types.none)
+fence = _on_words(lambda builder, _: builder.fence("seq_cst"), 1, types.none)
 copy_bytes = _on_words(_copy, 3, types.none)
 prefetch = _on_words(_prefetch, 1, types.none)
 read_file, write_file = _file_call("read"), _file_call("write")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from ttsim.kernels.memory import (
     call,
     copy_bytes,
+    fence,
     fresh_word,
     load,
     read32,
@@ -17,13 +18,14 @@ from ttsim.kernels.memory import (
     set_word,
     splat,
     store,
+    stream_line,
     transposer,
     vector_reader,
     vector_writer,
     word,
     write32,
 )
-from ttsim.kernels.records import LANES, Access, Frame, Instruction, Sweep
+from ttsim.kernels.records import LANES, VECTOR_BYTES, Access, Frame, Instruction, Sweep
 from ttsim.kernels.simd import Kernel, inlined
 
 
@@ -172,16 +174,22 @@ def write_block(size: int) -> Kernel:
 
 
 def copy_block() -> Kernel:
-    """Moves contiguous rows from one access to another, past the registers: concatenation and all-gather."""
+    """Moves contiguous rows from one access to another, past the registers: concatenation and all-gather.
+
+    In the register's place is whether the target is too large for any cache.
+    """
 
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         access = instruction + 8 * Instruction.OPERANDS
         source, source_stride, size = locate(access, scratch)
         target, target_stride, _ = locate(access + 8 * (Access.STRIDES + word(scratch, Frame.LOOPS)), scratch)
-        size *= word(scratch, Frame.COLUMNS)
+        size, streams = size * word(scratch, Frame.COLUMNS), word(instruction, Instruction.REGISTER)
         for _ in range(word(scratch, Frame.ROWS)):
             # A short row is two overlapping moves of fixed size, which need no call.
-            if 32 <= size <= 64:
+            if streams and (target | size) % VECTOR_BYTES == 0:
+                for line in range(0, size, VECTOR_BYTES):
+                    stream_line(target + line, source + line)
+            elif 32 <= size <= 64:
                 copy_bytes(target, source, 32)
                 copy_bytes(target + size - 32, source + size - 32, 32)
             elif 64 < size <= 128:
@@ -190,6 +198,8 @@ def copy_block() -> Kernel:
             else:
                 copy_bytes(target, source, size)
             source, target = source + source_stride, target + target_stride
+        if streams:
+            fence(0)
         return 0
 
     return kernel

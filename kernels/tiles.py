@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ttsim.kernels.compression import expanded
 from ttsim.kernels.memory import prefetch, read32, set_word, store, vector_reader, word
-from ttsim.kernels.records import Backlog, Matmul, Segment
+from ttsim.kernels.records import Backlog, Matmul, Segment, Tile
 from ttsim.kernels.simd import Vector, bits, dot_pairs, floats, fma, inlined, splatter
 from ttsim.kernels.tables import row_looker
 
@@ -33,6 +33,12 @@ def _cut(total: Vector, keep: int) -> Vector:
 
 
 @inlined
+def rows_of(record: int, tile: int) -> int:
+    """Where a tile's entries start in the row table."""
+    return word(record, Matmul.ROW_TABLE) + Matmul.ENTRY_BYTES * word(tile, Tile.FIRST_ROW)
+
+
+@inlined
 def _next_row(backlog: int) -> tuple[int, int]:
     """Where it starts and ends, if there is one."""
     entry = word(backlog, Backlog.NEXT)
@@ -57,31 +63,30 @@ def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool,
     lines = step_bytes // 64
 
     @inlined
-    def multiply(
-        rows: int,
-        count: int,
-        left: int,
-        table: int,
-        right: int,
-        segment: int,
-        tile: int,
-        ahead: int,
-        pace: int,
-        backlog: int,
-    ) -> tuple[int, int, int]:
-        """Sum `rows` rows in registers until a segment banks them, into `tile`; returns where K has got to.
+    def bank(at: int, total: Vector, record: int, is_first: bool) -> None:
+        """Add a block of K to a row's running totals, as the packer does in L1."""
+        if not is_first:
+            total = _cut(
+                _raised(floats(load(at)) + total, word(record, Matmul.SPILL_ADD)), word(record, Matmul.SPILL_KEEP)
+            )
+        store(at, total)
 
-        `rows` is a constant wherever this is inlined. Rows beyond `count` repeat the last one. `ahead` is the next
-        address to prefetch or, in a compressed panel, that of the next step's key.
+    @inlined
+    def multiply(rows: int, record: int, tile: int, left: int, right: int, ahead: int, pace: int, scratch: int) -> int:
+        """Sum a tile into the start of scratch. `rows` is a constant wherever this is inlined, and at least the tile's.
+
+        `ahead` is the next address to prefetch or, in a compressed panel, that of the next step's key. It is returned.
         """
-        last = count - 1
+        table, last = rows_of(record, tile), word(tile, Tile.ROWS) - 1
         a0, a1 = left + word(table, 0), left + word(table, 3 * min(1, last))
         a2, a3 = left + word(table, 3 * min(2, last)), left + word(table, 3 * min(3, last))
         a4, a5 = left + word(table, 3 * min(4, last)), left + word(table, 3 * min(5, last))
         a6, a7 = left + word(table, 3 * min(6, last)), left + word(table, 3 * min(7, last))
         c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = floats(splat(0))
-        banked = 0
-        while not banked:
+        segment = word(record, Matmul.SEGMENTS) + 8 * Segment.WORDS * word(tile, Tile.FIRST_SEGMENT)
+        end_segment = word(record, Matmul.SEGMENTS) + 8 * Segment.WORDS * word(tile, Tile.END_SEGMENT)
+        backlog, is_first = scratch + Matmul.TILE_BYTES, True
+        while segment < end_segment:
             at = word(segment, Segment.OFFSET)
             if not compressed:
                 right += step_bytes * word(segment, Segment.SKIPPED)
@@ -109,28 +114,31 @@ def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool,
                 if rows > 6:
                     c6, c7 = dot(c6, splat(read32(a6 + at)), b), dot(c7, splat(read32(a7 + at)), b)
                 at += 4
-            add, keep, banked = word(segment, Segment.ADD), word(segment, Segment.KEEP), word(segment, Segment.BANK)
+            add, keep = word(segment, Segment.ADD), word(segment, Segment.KEEP)
             if add:
                 c0, c1, c2, c3 = _raised(c0, add), _raised(c1, add), _raised(c2, add), _raised(c3, add)
                 c4, c5, c6, c7 = _raised(c4, add), _raised(c5, add), _raised(c6, add), _raised(c7, add)
             c0, c1, c2, c3 = _cut(c0, keep), _cut(c1, keep), _cut(c2, keep), _cut(c3, keep)
             c4, c5, c6, c7 = _cut(c4, keep), _cut(c5, keep), _cut(c6, keep), _cut(c7, keep)
-            segment += 8 * Segment.WORDS
+            if word(segment, Segment.BANK):
+                bank(scratch, c0, record, is_first)
+                if rows > 1:
+                    bank(scratch + step_bytes, c1, record, is_first)
+                if rows > 2:
+                    bank(scratch + 2 * step_bytes, c2, record, is_first)
+                    bank(scratch + 3 * step_bytes, c3, record, is_first)
+                if rows > 4:
+                    bank(scratch + 4 * step_bytes, c4, record, is_first)
+                if rows > 5:
+                    bank(scratch + 5 * step_bytes, c5, record, is_first)
+                if rows > 6:
+                    bank(scratch + 6 * step_bytes, c6, record, is_first)
+                    bank(scratch + 7 * step_bytes, c7, record, is_first)
+                c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = floats(splat(0))
+                is_first = False
             if looks_up:
                 _look_up_row(word(backlog, Backlog.TABLE), found, found, (found_end - found) >> 1)
-        store(tile, c0)
-        if rows > 1:
-            store(tile + step_bytes, c1)
-        if rows > 2:
-            store(tile + 2 * step_bytes, c2)
-            store(tile + 3 * step_bytes, c3)
-        if rows > 4:
-            store(tile + 4 * step_bytes, c4)
-        if rows > 5:
-            store(tile + 5 * step_bytes, c5)
-        if rows > 6:
-            store(tile + 6 * step_bytes, c6)
-            store(tile + 7 * step_bytes, c7)
-        return right, segment, ahead
+            segment += 8 * Segment.WORDS
+        return ahead
 
     return multiply

@@ -101,6 +101,20 @@ def test_padding_and_concatenation(shape, data):
     np.testing.assert_array_equal(got, np.pad(np.concatenate([x, x + 0.5, x], axis), widths, constant_values=0.1))
 
 
+@pytest.mark.parametrize("columns", [2048, 2051])
+def test_a_copy_too_large_for_the_caches(columns):
+    x = np.arange(2100 * columns, dtype=np.int32).reshape(-1, columns)
+    got = evaluate(lambda v: functions.concatenate([v, v.along(0, None, None, -1)], 1), x)
+    np.testing.assert_array_equal(got, np.concatenate([x, x[::-1]], 1))
+
+
+@pytest.mark.parametrize("shape", [(16, 513), (131, 77), (1000, 9), (9, 1000)])
+@pytest.mark.parametrize("narrow", [False, True])
+def test_large_transposes(shape, narrow):
+    x = numbers((2, *shape), narrow)
+    np.testing.assert_array_equal(evaluate(lambda v: v.swapaxes(1, 2) + 1, x), x.astype(np.float32).mT + 1)
+
+
 sizes = st.sampled_from([1, 2, 3, 5, 8, 13, 31, 64, 70, 133])
 
 

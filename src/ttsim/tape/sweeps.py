@@ -23,6 +23,7 @@ from ttsim.tape.terms import CHEAP, Apply, Term, registers_of
 _BLOCK_BYTES = 24 * 1024
 # What a long function costs, or memory that is not walked in order, in plain passes.
 _SLOW_PASS = 8
+_BEYOND_CACHES = 1 << 24
 _COPY_LANES = 1 << 15
 _TASKS_PER_THREAD = 8
 # From this many elements on, a sweep is worth the further kernels that work on memory in place.
@@ -121,7 +122,9 @@ class _Sweep:
         rows_are_long = self.plan.columns.size >= LANES
         moves = len(terms) == 1 and not self.reduce and views[0].element.size == views[_TARGET].element.size
         if moves and rows_are_long and self.plan.columns.strides == (1, 1):
-            parts = [[], [], [], self.instruction(("sweep.copy_block",), 0, self.access(0) + self.access(_TARGET))]
+            streams = self.size * views[0].element.size >= _BEYOND_CACHES
+            copy = self.instruction(("sweep.copy_block",), streams, self.access(0) + self.access(_TARGET))
+            parts = [[], [], [], copy]
         else:
             in_place = self.size >= _LARGE and rows_are_long
             self.in_memory = self.usable_in_memory() if in_place else set()
