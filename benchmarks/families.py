@@ -186,6 +186,16 @@ def cases(n):
             output_padding=(0, 0),
         ),
         "max_pool": _pool("max_pool2d", side, 4 * channels),
+        "max_pool_indices": _pool("max_pool2d", side, 4 * channels)._replace(
+            op="max_pool2d_with_indices",
+            in_torch=lambda t, x: tuple(
+                map(_flat, t.nn.functional.max_pool2d(_image(x, side), 3, 2, 1, return_indices=True))
+            ),
+            results=(DType.BF16, DType.U32),
+        ),
+        "global_pool": Case(
+            "global_avg_pool2d", {"input": image.reshape(1, side, side, -1)}, lambda t, x: x.mean((1, 2), keepdim=True)
+        ),
         "avg_pool": _pool("avg_pool2d", side, 4 * channels),
         "upsample": Case(
             "upsample",

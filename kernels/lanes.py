@@ -49,6 +49,7 @@ _ON_FLOATS: dict[str, Callable[..., Vector]] = {
     "minimum": lambda x, y: select(x == x, select(x < y, x, y), x),
     "equal": lambda x, y: select(x == y, 1.0, 0.0),
     "not_equal": lambda x, y: select(x != y, 1.0, 0.0),
+    "differing_number": lambda x, y: select((x != y) & (x == x), 1.0, 0.0),
     "less": lambda x, y: select(x < y, 1.0, 0.0),
     "less_equal": lambda x, y: select(x <= y, 1.0, 0.0),
     "where": lambda condition, x, y: select(condition != 0.0, x, y),

@@ -14,7 +14,7 @@ from ttsim.ir import Shape
 
 UNDEFINED_INTEGER = 0xDEADBEEF
 _LOWEST = -(2**31)
-_COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
+_COMPARISONS = frozenset({"equal", "not_equal", "differing_number", "less", "less_equal"})
 _BITWISE = frozenset({"and", "or", "xor", "shift_left", "shift_right"})
 _ON_INTEGERS = _COMPARISONS | {"add", "subtract", "multiply", "maximum", "minimum", "remainder"}
 # These take the bfloat16 grid to itself.

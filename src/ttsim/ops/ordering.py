@@ -30,9 +30,7 @@ def require_room_for_indices(on: Context, result: int, count: int) -> None:
 
 def first_at_peak(values: Value, peak: Value, places: Value, axes: Iterable[int], *, keep: bool = False) -> Value:
     """The least of the `places` where the values reach their maximum. A NaN is larger than any number."""
-    behind = apply("not_equal", values, peak)
-    if values.element.is_float:
-        behind = behind * apply("equal", values, values)
+    behind = apply("differing_number" if values.element.is_float else "not_equal", values, peak)
     return reduce("minimum", where(behind, _LARGEST, places), axes, keep=keep)
 
 
