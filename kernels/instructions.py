@@ -15,7 +15,7 @@ from ttsim.kernels.memory import (
     vector_writer,
     word,
 )
-from ttsim.kernels.records import LANES, VECTOR_BYTES, Access, Frame, Instruction
+from ttsim.kernels.records import LANES, MOST_OPERANDS, VECTOR_BYTES, Access, Frame, Instruction, Link
 from ttsim.kernels.rounding import ROUNDINGS
 from ttsim.kernels.simd import Kernel, Vector, bits, inlined, select, shuffler, splatter
 from ttsim.kernels.sweep import locate
@@ -65,39 +65,62 @@ def _reader(kind: str, lanes: int) -> Vector:
     return inlined(lambda row, column, count: read_part(row + size * column, count))
 
 
-def apply_in_place(name: str, rounding: str, kinds: str) -> Kernel:
-    """Like `apply`, on rows wherever they lie, which saves a large sweep the passes that fill and empty registers.
+def _chain(links: tuple[Link, ...]) -> Vector:
+    """A function from a tuple of the operands' words to the last link's."""
+    if not links:
+        return inlined(lambda operands: operands[0])
+    before, (name, rounding, places) = _chain(links[:-1]), links[-1]
+    (function, _), finish = lane_function(name), ROUNDINGS[rounding]
+    first, second, third = (*places, *places, *places)[:3]
+
+    @inlined
+    def chain(operands: Vector) -> Vector:
+        known = (before(operands), *operands)
+        return bits(finish(function(known[first], known[second], known[third])))
+
+    return chain
+
+
+def apply_in_place(links: tuple[Link, ...], kinds: str) -> Kernel:
+    """Like `apply`, for a short chain of functions, on rows wherever they lie. That saves a large sweep most passes.
 
     Its accesses are the result and then the operands. Each has a letter in `kinds`: "h" for halves and "w" for words,
     or their capitals for one element a row.
     """
-    function, arity = lane_function(name)
-    finish, size = ROUNDINGS[rounding], _SIZES[kinds[0]]
+    chain, size, count = _chain(links), _SIZES[kinds[0]], len(kinds) - 1
     write = vector_writer(size, partial=True)
-    first, second, third = (1 + min(operand, arity - 1) for operand in range(3))
     readers = {kind: _reader(kind, _WIDE) for kind in set(kinds[1:])}
-    read_x, read_y, read_z = (readers[kinds[number]] for number in (first, second, third))
+    read_a, read_b, read_c, read_d, read_e = (readers[kind] for kind in kinds[1:].ljust(MOST_OPERANDS, kinds[1]))
 
     @inlined
-    def step(result: int, x: int, y: int, z: int, column: int, count: int) -> None:
-        value = function(read_x(x, column, count), read_y(y, column, count), read_z(z, column, count))
-        write(result + size * column, finish(value), count)
+    def step(result: int, a: int, b: int, c: int, d: int, e: int, at: int, lanes: int) -> None:
+        operands = (
+            read_a(a, at, lanes),
+            read_b(b, at, lanes),
+            read_c(c, at, lanes),
+            read_d(d, at, lanes),
+            read_e(e, at, lanes),
+        )
+        write(result + size * at, chain(operands), lanes)
 
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         columns = word(scratch, Frame.COLUMNS)
         whole = columns & -_WIDE
         result, result_stride = _rows_of(instruction, 0, scratch)
-        x, x_stride = _rows_of(instruction, first, scratch)
-        y, y_stride = _rows_of(instruction, second, scratch)
-        z, z_stride = _rows_of(instruction, third, scratch)
+        a, a_stride = _rows_of(instruction, 1, scratch)
+        b, b_stride = _rows_of(instruction, 2, scratch) if count > 1 else (a, a_stride)
+        c, c_stride = _rows_of(instruction, 3, scratch) if count > 2 else (a, a_stride)
+        d, d_stride = _rows_of(instruction, 4, scratch) if count > 3 else (a, a_stride)
+        e, e_stride = _rows_of(instruction, 5, scratch) if count > 4 else (a, a_stride)
         for _ in range(word(scratch, Frame.ROWS)):
             column = 0
             while column < whole:
-                step(result, x, y, z, column, _WIDE)
+                step(result, a, b, c, d, e, column, _WIDE)
                 column += _WIDE
             if whole < columns:
-                step(result, x, y, z, whole, columns - whole)
-            result, x, y, z = result + result_stride, x + x_stride, y + y_stride, z + z_stride
+                step(result, a, b, c, d, e, whole, columns - whole)
+            result, a, b = result + result_stride, a + a_stride, b + b_stride
+            c, d, e = c + c_stride, d + d_stride, e + e_stride
         return 0
 
     return kernel

@@ -78,8 +78,10 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
                 ahead = multiply(6, record, tile, left, panel_start, ahead, pace, scratch)
             elif count > 4:
                 ahead = multiply(5, record, tile, left, panel_start, ahead, pace, scratch)
-            elif count > 2:
+            elif count > 3:
                 ahead = multiply(4, record, tile, left, panel_start, ahead, pace, scratch)
+            elif count > 2:
+                ahead = multiply(3, record, tile, left, panel_start, ahead, pace, scratch)
             elif count > 1:
                 ahead = multiply(2, record, tile, left, panel_start, ahead, pace, scratch)
             else:

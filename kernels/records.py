@@ -8,6 +8,10 @@ from typing import TypeVar, cast
 LANES = 16
 VECTOR_BYTES = 64
 
+# A lane function in a chain, its rounding, and its operands: 0 for the link before, and from 1 on the chain's own.
+Link = tuple[str, str, tuple[int, ...]]
+MOST_OPERANDS = 5
+
 _Record = TypeVar("_Record", bound=type)
 
 

@@ -106,7 +106,9 @@ def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool,
                 if rows > 1:
                     c1 = dot(c1, splat(read32(a1 + at)), b)
                 if rows > 2:
-                    c2, c3 = dot(c2, splat(read32(a2 + at)), b), dot(c3, splat(read32(a3 + at)), b)
+                    c2 = dot(c2, splat(read32(a2 + at)), b)
+                if rows > 3:
+                    c3 = dot(c3, splat(read32(a3 + at)), b)
                 if rows > 4:
                     c4 = dot(c4, splat(read32(a4 + at)), b)
                 if rows > 5:
@@ -126,6 +128,7 @@ def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool,
                     bank(scratch + step_bytes, c1, record, is_first)
                 if rows > 2:
                     bank(scratch + 2 * step_bytes, c2, record, is_first)
+                if rows > 3:
                     bank(scratch + 3 * step_bytes, c3, record, is_first)
                 if rows > 4:
                     bank(scratch + 4 * step_bytes, c4, record, is_first)

@@ -17,7 +17,7 @@ from ttsim.kernels.records import LANES, VECTOR_BYTES, Access, Frame, Sweep
 from ttsim.tape import geometry
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Builder, View, Word
-from ttsim.tape.terms import CHEAP, Apply, Term, registers_of
+from ttsim.tape.terms import Apply, Term, chained, registers_of
 
 # All that a block touches should stay in the first-level cache.
 _BLOCK_BYTES = 24 * 1024
@@ -58,7 +58,7 @@ def all_results(function: str, rounding: str, library: Library) -> np.ndarray:
     results, builder = np.empty(operand.size, np.uint16), Builder(library, None)
     source = View(builder.fixed(cast(Literal, operand.node).array), Element.F32, operand.layout)
     target = View(builder.fixed(results), Element.BF16, operand.layout)
-    write_sweep(builder, [operand, Apply(function, rounding, (0,))], target, lambda _: source)
+    write_sweep(builder, [operand, Apply.of(function, rounding, 0)], target, lambda _: source)
     builder.finish().play_alone()
     return results
 
@@ -89,7 +89,7 @@ class _Sweep:
         self.views |= {**kept, _TARGET: target}
         last = len(terms) - 1
         if last in self.scalars or (last in kept and not reduce):
-            terms.append(Apply("copy", "none", (last,)))
+            terms.append(Apply.of("copy", "none", last))
 
     def locate_reads(self, target: View, view_of: Callable[[Value], View]) -> None:
         """An operand whose loops do not nest with the others' is copied first."""
@@ -111,7 +111,7 @@ class _Sweep:
         builder, terms, views = self.builder, self.terms, self.views
         operands = tuple([layouts.flat(view.layout) for view in views.values()])
         passes = sum(_SLOW_PASS if modes and modes[-1][1] not in (0, 1) else 1 for modes in operands)
-        passes += sum(1 if t.function in CHEAP else _SLOW_PASS for t in terms if isinstance(t, Apply))
+        passes += sum(1 if t.is_cheap else _SLOW_PASS for t in terms if isinstance(t, Apply))
         nanoseconds = self.size * passes / 20
         tasks = builder.threads * _TASKS_PER_THREAD if builder.is_shared(nanoseconds) else 1
 
@@ -129,7 +129,9 @@ class _Sweep:
             in_place = self.size >= _LARGE and rows_are_long
             self.in_memory = self.usable_in_memory() if in_place else set()
             if 0 in self.in_memory and len(terms) == 1 and not self.reduce:
-                terms.append(Apply("copy", "none", (0,)))
+                terms.append(Apply.of("copy", "none", 0))
+            if in_place:
+                terms[:] = chained(terms, views)
             unheld = {*self.scalars, *self.in_memory, *([len(terms) - 1] if _TARGET in self.in_memory else [])}
             registers = registers_of(terms, unheld)
             count = max(registers.values(), default=-1) + 1
@@ -174,14 +176,14 @@ class _Sweep:
                 if at in self.views and at in places:
                     body += self.stored(at, at)
             elif at in self.views and at in places:
-                reader = "sweep.read_block", term.element.size, self.is_transposed(at)
+                reader = "sweep.read_block", self.views[at].element.size, self.is_transposed(at)
                 body += self.instruction(reader, places[at], self.access(at))
         if reduce and self.folds_rows:
             kernel = "instructions.fold", reduce.function, self.kind(held)
             body += self.instruction(kernel, places[_TOTAL], [*self.rows(held), reduce.neutral])
         elif reduce:
             begin += self.instruction(("sweep.fill",), places[_TOTAL], [reduce.neutral])
-            body += self.apply(Apply(reduce.function, "none", (_TOTAL, held)), _TOTAL)
+            body += self.apply(Apply.of(reduce.function, "none", _TOTAL, held), _TOTAL)
         finish = [] if _TARGET in self.in_memory else self.stored(_TOTAL if reduce else held, _TARGET)
         return [setup, begin, body, finish]
 
@@ -194,17 +196,17 @@ class _Sweep:
         return self.instruction(kernel, self.places[held], self.access(view))
 
     def apply(self, term: Apply, result: int) -> list[Word]:
-        numbers = (result, *term.operands)
-        if self.in_memory.isdisjoint(numbers) and (term.function in CHEAP or not self.in_memory):
+        numbers, (function, rounding, _) = (result, *term.operands), term.links[0]
+        if len(term.links) == 1 and self.in_memory.isdisjoint(numbers) and (term.is_cheap or not self.in_memory):
             sources = [
                 word for at in term.operands for word in (self.places[at], 0 if at in self.scalars else VECTOR_BYTES)
             ]
-            return self.instruction(("instructions.apply", term.function, term.rounding), self.places[result], sources)
+            return self.instruction(("instructions.apply", function, rounding), self.places[result], sources)
         kinds, rows = "".join(map(self.kind, numbers)), [word for at in numbers for word in self.rows(at)]
         if term.has_table and kinds.islower():
-            table = all_results(term.function, term.rounding, self.builder.library)
+            table = all_results(function, rounding, self.builder.library)
             return self.instruction(("instructions.look_up", kinds), self.builder.table(table), rows)
-        return self.instruction(("instructions.apply_in_place", term.function, term.rounding, kinds), 0, rows)
+        return self.instruction(("instructions.apply_in_place", term.links, kinds), 0, rows)
 
     def kind(self, at: int) -> str:
         if at not in self.in_memory:

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ttsim.graph import layout as layouts
 from ttsim.graph.nodes import Element, Map, Node
 from ttsim.graph.value import Value
+from ttsim.kernels.records import MOST_OPERANDS, Link
 
-CHEAP = frozenset({"copy", "add", "subtract", "multiply", "maximum", "minimum", "where", "negative", "abs"})
-_QUICKER_THAN_A_TABLE = CHEAP | {"floor", "ceil", "rint", "trunc", "sqrt"}
+_CHEAP = frozenset({"copy", "add", "subtract", "multiply", "maximum", "minimum", "where", "negative", "abs"})
+_QUICKER_THAN_A_TABLE = _CHEAP | {"floor", "ceil", "rint", "trunc", "sqrt"}
+# Each chain is a kernel to compile, so longer ones would seldom be met again.
+_MOST_LINKS = 3
 
 
 class Apply(NamedTuple):
-    """A lane function of the terms with these numbers."""
+    """A chain of lane functions, of the terms with these numbers."""
 
-    function: str
-    rounding: str
+    links: tuple[Link, ...]
     operands: tuple[int, ...]
     has_table: bool = False
 
+    @classmethod
+    def of(cls, function: str, rounding: str, *operands: int, has_table: bool = False) -> Apply:
+        return cls(((function, rounding, (1, 2, 3)[: len(operands)]),), operands, has_table)
+
+    @property
+    def is_cheap(self) -> bool:
+        return self.links[-1][0] in _CHEAP
+
 
 # A value is read from memory.
-Term = Apply | Value
+Term = Apply | Value | None
 
 
 def has_table(node: Map) -> bool:
@@ -54,9 +65,31 @@ def terms_of(maps: Sequence[Map], result: Value, kept: Collection[Node] = ()) ->
             known[node] = operands[0]
         else:
             known[node] = len(terms)
-            terms.append(Apply(node.function, node.rounding, operands, has_table(node)))
+            terms.append(Apply.of(node.function, node.rounding, *operands, has_table=has_table(node)))
     number_of(result)
     return terms, {known[node]: node for node in maps if node in kept}
+
+
+def chained(terms: Sequence[Term], kept: Collection[int]) -> list[Term]:
+    """Each cheap function that only the next one uses becomes a link of that one, and leaves None in its place."""
+    uses = Counter(operand for term in terms if isinstance(term, Apply) for operand in set(term.operands))
+    result, before = list(terms), -1
+    for at, term in enumerate(terms):
+        if isinstance(term, Apply):
+            is_only_use = before in term.operands and uses[before] == 1 and before not in kept
+            if is_only_use and (joined := _joined(cast(Apply, result[before]), before, term)):
+                result[before], result[at] = None, joined
+            before = at
+    return result
+
+
+def _joined(first: Apply, number: int, second: Apply) -> Apply | None:
+    operands = (*first.operands, *(at for at in dict.fromkeys(second.operands) if at not in (number, *first.operands)))
+    if len(first.links) == _MOST_LINKS or len(operands) > MOST_OPERANDS or not (first.is_cheap and second.is_cheap):
+        return None
+    ((function, rounding, _),) = second.links
+    places = tuple(0 if at == number else 1 + operands.index(at) for at in second.operands)
+    return Apply((*first.links, (function, rounding, places)), operands)
 
 
 def last_uses(terms: Sequence[Term]) -> dict[int, int]:
@@ -75,7 +108,7 @@ def registers_of(terms: Sequence[Term], without: Collection[int]) -> dict[int, i
             free += {
                 registers[operand] for operand in term.operands if last_use[operand] == at and operand in registers
             }
-        if at not in without:
+        if term is not None and at not in without:
             registers[at] = free.pop() if free else count
             count = max(count, registers[at] + 1)
     return registers

@@ -45,7 +45,7 @@ def tiling(
     segments = _segments(depth, size, accumulator, gaps.patterns)
     kind_count, length, _ = segments.shape
     groups = np.arange(rows) * bands // rows * kind_count + np.resize(gaps.kinds, rows)
-    # A group's tiles share its rows evenly, since a tile of under four rows would wait for its panel.
+    # A group's tiles share its rows evenly, since a tile of one or two rows would wait for its panel.
     group_rows = np.bincount(groups)
     group_tiles = -(-group_rows // tile_rows)
     group = np.repeat(np.arange(len(group_rows)), group_tiles)
