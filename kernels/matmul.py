@@ -8,7 +8,7 @@ from __future__ import annotations
 from ttsim.kernels.memory import call, prefetch, set_word, store_part, vector_reader, vector_writer, word
 from ttsim.kernels.records import Backlog, Band, Compressed, Matmul, Tile
 from ttsim.kernels.rounding import away
-from ttsim.kernels.simd import Kernel, floats, inlined
+from ttsim.kernels.simd import Kernel, floats, inlined, select
 from ttsim.kernels.tiles import clear, rows_of, tile_multiplier
 
 
@@ -28,6 +28,8 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
                 total = total + floats(read_halves(bias + word(table, 3 * row + 2), columns))
             elif bias_bytes == 4:
                 total = total + floats(read_words(bias + word(table, 3 * row + 2), columns))
+            if word(record, Matmul.RECTIFIES):
+                total = select(total <= 0.0, 0.0, total)
             if result_bytes == 4:
                 store_part(target, total, columns)
             elif columns == width:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
@@ -25,11 +26,11 @@ class DType(StrEnum):
     U16 = "u16"
     U8 = "u8"
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self in (DType.F32, DType.BF16) or self.is_block_float
 
-    @property
+    @cached_property
     def is_block_float(self) -> bool:
         return self in (DType.BFP8, DType.BFP4)
 

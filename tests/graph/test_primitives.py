@@ -154,6 +154,16 @@ def test_a_function_that_a_product_looks_up_has_the_bits_of_a_step_of_its_own(po
     np.testing.assert_array_equal(got, expected)
 
 
+@pytest.mark.parametrize("result", [Element.BF16, Element.F32])
+def test_a_product_that_rectifies_keeps_nans_and_gives_positive_zeros(result):
+    left, right = numbers((9, 4), narrow=True), numbers((4, 70), narrow=True, seed=1)
+    left[3, 1] = np.nan
+    product = left.astype(np.float32) @ right.astype(np.float32)
+    got = evaluate(lambda a, b: apply("maximum", functions.matmul(a, b, result=result), 0), left, right)
+    np.testing.assert_array_equal(got, np.maximum(product, 0))
+    assert not np.signbit(got[product <= 0]).any()
+
+
 def test_the_portable_product_has_the_same_bits():
     left, right = (np.random.default_rng(n).normal(size=(200, 200)).astype(ml_dtypes.bfloat16) for n in range(2))
     np.testing.assert_array_equal(*(evaluate(functions.matmul, left, right, portable=p) for p in (False, True)))

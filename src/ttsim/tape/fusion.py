@@ -7,11 +7,11 @@ stays in registers.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ttsim.graph.nodes import Assemble, Map, Matmul, Node, Reduce, reachable
 from ttsim.graph.value import Value
-from ttsim.tape.terms import has_table
+from ttsim.tape.terms import has_table, is_relu
 
 _LARGE_PRODUCT = 1 << 15
 
@@ -43,13 +43,10 @@ def _preparations(nodes: list[Node]) -> set[Node]:
 
 
 def _activations(nodes: list[Node], outputs: list[Value]) -> dict[Node, Matmul]:
-    """Maps with a table that alone read a large product. Its step looks them up while the multipliers are busy."""
-    large = (node for node in nodes if node.size >= _LARGE_PRODUCT and isinstance(node, Map) and has_table(node))
-    found: dict[Node, Matmul] = {
-        node: product
-        for node in large
-        if isinstance(product := node.operands[0].node, Matmul) and node.operands[0].is_whole
-    }
+    """The maps that alone read a product, and that its step can compute: ReLUs, and large ones with a table."""
+    maps = (node for node in nodes if isinstance(node, Map) and isinstance(node.operands[0].node, Matmul))
+    suited = (node for node in maps if is_relu(node) or (node.size >= _LARGE_PRODUCT and has_table(node)))
+    found: dict[Node, Matmul] = {n: cast(Matmul, n.operands[0].node) for n in suited if n.operands[0].is_whole}
     if not found:
         return found
     reads = Counter(value.node for values in (outputs, *(node.operands for node in nodes)) for value in values)

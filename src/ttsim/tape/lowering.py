@@ -20,7 +20,7 @@ from ttsim.tape.packing import Packing
 from ttsim.tape.player import ARENA, Memory, Tape
 from ttsim.tape.products import write_matmul
 from ttsim.tape.routines import write_routine
-from ttsim.tape.sweeps import all_results, write_sweep
+from ttsim.tape.sweeps import write_sweep
 from ttsim.tape.terms import Term, last_uses, terms_of
 from ttsim.tape.unit_products import write_unit_product
 
@@ -107,8 +107,7 @@ class _Lowering:
         target = _all_of(node, block)
         match node:
             case Map() if product := self.schedule.activations.get(node):
-                table = all_results(node.function, node.rounding, builder.library)
-                write_matmul(builder, product, block, view_of, self.weights, self.read, table)
+                write_matmul(builder, product, block, view_of, self.weights, self.read, node)
             case Map():
                 block = self.sweep(node, 0, whole(node, (node.size,)), None)
             case Reduce():

@@ -15,18 +15,19 @@ from ttsim.kernels.threads import address_of, aligned_empty, pool
 
 # The slots of the address table that every tape has; that of FIXED is 0. Its inputs and outputs follow.
 FIXED, WORDS, ARENA, FIRST_FREE_SLOT = range(4)
+Bases = ctypes.Array[ctypes.c_int64]
 _STEP_BYTES = 8 * Step.WORDS
 
 
 class Memory:
     """Lets Python read and write what a tape's addresses point at."""
 
-    def __init__(self, bases: np.ndarray) -> None:
+    def __init__(self, bases: Bases) -> None:
         self._bases = bases
 
     def array(self, slot: int, offset: int, dims: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = int(np.prod(dims)) * dtype.itemsize
-        address = int(self._bases[slot]) + offset
+        address = self._bases[slot] + offset
         return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(dims)
 
 
@@ -95,8 +96,8 @@ class Tape:
     def rewind(self) -> None:
         self._stretch[Play.STEPS_BEGUN] = self._stretch[Play.PLAYED] = 0
 
-    def new_bases(self) -> np.ndarray:
-        bases = np.zeros(self.slots, np.int64)
+    def new_bases(self) -> Bases:
+        bases = (ctypes.c_int64 * self.slots)()
         bases[WORDS] = address_of(self.words)
         return bases
 
@@ -104,11 +105,11 @@ class Tape:
         """For a tape whose addresses are all fixed, and which cannot fail."""
         self.play(self.new_bases(), Workspace(), lambda fault, serial: None)
 
-    def play(self, bases: np.ndarray, workspace: Workspace, blame: Callable[[DeviceFault, int], None]) -> None:
+    def play(self, bases: Bases, workspace: Workspace, blame: Callable[[DeviceFault, int], None]) -> None:
         """`blame` is told the serial number of the node that raised a fault."""
         threads, stretch = pool(), self._stretch
         bases[ARENA] = arena = workspace.reserve(self.arena_bytes + threads.size * self.scratch_bytes)
-        stretch[Play.BASES], stretch[Play.SCRATCH] = address_of(bases), arena + self.arena_bytes
+        stretch[Play.BASES], stretch[Play.SCRATCH] = ctypes.addressof(bases), arena + self.arena_bytes
         stretch[Play.FIRST_PATCH], first = self._first_patch, self._first_step
         for end, interlude in self._stops:
             stretch[Play.FIRST_STEP], stretch[Play.END_STEP] = first, end

@@ -9,14 +9,15 @@ import numpy as np
 
 from ttsim.graph import layout as layouts
 from ttsim.graph.layout import Layout, memoised
-from ttsim.graph.nodes import Matmul, Node
+from ttsim.graph.nodes import Map, Matmul, Node
 from ttsim.graph.value import Value
 from ttsim.kernels import records
 from ttsim.kernels.library import Library
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Address, Builder, View, Weights, Word
 from ttsim.tape.packing import Packing, byte_offsets
-from ttsim.tape.sweeps import write_copy
+from ttsim.tape.sweeps import all_results, write_copy
+from ttsim.tape.terms import is_relu
 from ttsim.tape.tiling import cut_of, run_length, tiling
 
 _TASKS_PER_THREAD = 8
@@ -78,9 +79,9 @@ def write_matmul(
     view_of: Callable[[Value], View],
     weights: Collection[Node],
     packed_once: Callable[[Node, Packing], Block],
-    table: np.ndarray | None = None,
+    activation: Map | None = None,
 ) -> None:
-    """With a `table`, each bfloat16 result is looked up in it."""
+    """An `activation` is a ReLU, or has a table."""
     left_value, right, *biases = node.operands
     size, columns = right.element.size, right.dims[2]
     left = (
@@ -113,9 +114,12 @@ def write_matmul(
     words += map(builder.table, (batch_table, row_table[order] if node.gaps else row_table, *tables))
     words += [0 if panels else packing.kernel(builder), bands, columns, packing.panels, packing.all_panels]
     words += [packing.panel_bytes, node.element.size, bias_size, *cut_of(node.accumulator)]
-    words.append(0 if table is None else builder.table(table))
+    rectifies, table = activation is not None and is_relu(activation), 0
+    if activation and not rectifies:
+        table = builder.table(all_results(activation.function, activation.rounding, builder.library))
+    words += [rectifies, table]
     kernel = builder.kernel(
-        "matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed, table is not None
+        "matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed, bool(table)
     )
     record = builder.record(words)
     # Threads that take bands of one batch all start at its first panel.

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 from ttsim.graph import layout as layouts
-from ttsim.graph.nodes import Element, Map, Node
+from ttsim.graph.nodes import Element, Fill, Map, Node
 from ttsim.graph.value import Value
 from ttsim.kernels.records import MOST_OPERANDS, Link
 
@@ -41,6 +41,12 @@ def has_table(node: Map) -> bool:
     """Whether it takes one bfloat16 to another, and looking its results up is quicker than computing them."""
     is_narrow = len(node.operands) == 1 and node.element is node.operands[0].element is Element.BF16
     return is_narrow and node.function not in _QUICKER_THAN_A_TABLE
+
+
+def is_relu(node: Map) -> bool:
+    floor = node.operands[-1].node
+    keeps_bits = node.rounding == "none" and node.element is node.operands[0].element
+    return node.function == "maximum" and keeps_bits and isinstance(floor, Fill) and floor.word == 0
 
 
 def terms_of(maps: Sequence[Map], result: Value, kept: Collection[Node] = ()) -> tuple[list[Term], dict[int, Map]]:

@@ -168,9 +168,10 @@ class Binding:
         for (element, size, is_shared, tainted, slot, overwrites), memory in zip(
             compiled.written, self._memory, strict=True
         ):
-            array = memory.array() if overwrites is None else storages[overwrites].array()
-            if slot is not None:
-                bases[slot] = address_of(array)
+            if slot is None:
+                array = storages[overwrites].array()
+            else:
+                array, bases[slot] = memory.array()
             written.append(Storage(element, size, array, shared=is_shared, tainted=tainted))
         results = []
         for source, layout in compiled.results:

@@ -6,9 +6,8 @@ import sys
 
 import numpy as np
 
-from ttsim.kernels.threads import aligned_empty
+from ttsim.kernels.threads import address_of, aligned_empty
 
-_WORTH_KEEPING = 1 << 17
 # One may be the caller's or the next run's input while the other is written.
 _KEPT = 2
 
@@ -18,17 +17,16 @@ class Recycler:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._kept: list[np.ndarray] | None = None
+        self._kept: list[tuple[np.ndarray, int]] | None = None
         self._unused_count = 0
 
-    def array(self) -> np.ndarray:
-        if self._kept is None or self._size < _WORTH_KEEPING:
-            self._kept = []
-            return aligned_empty(self._size)
+    def array(self) -> tuple[np.ndarray, int]:
+        """With its address."""
         # Every view refers to the array that owns its memory, so that one's count tells whether any is left.
-        for kept in self._kept:
-            if sys.getrefcount(kept.base) == self._unused_count:
-                return kept[:]
-        kept = aligned_empty(self._size)
-        self._kept, self._unused_count = [*self._kept[1 - _KEPT :], kept], sys.getrefcount(kept.base)
-        return kept[:]
+        for array, address in self._kept or ():
+            if sys.getrefcount(array.base) == self._unused_count:
+                return array[:], address
+        array = aligned_empty(self._size)
+        address, self._unused_count = address_of(array), sys.getrefcount(array.base)
+        self._kept = [] if self._kept is None else [*self._kept[1 - _KEPT :], (array, address)]
+        return array[:], address
