@@ -6,7 +6,7 @@ Every result element is summed in the order of K alone, so the bits depend on no
 from __future__ import annotations
 
 from ttsim.kernels.memory import call, prefetch, set_word, store_part, vector_reader, vector_writer, word
-from ttsim.kernels.records import Backlog, Band, Compressed, Matmul, Tile
+from ttsim.kernels.records import Backlog, Compressed, Matmul, Tile
 from ttsim.kernels.rounding import away
 from ttsim.kernels.simd import Kernel, floats, inlined, select
 from ttsim.kernels.tiles import clear, rows_of, tile_multiplier
@@ -53,9 +53,7 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
         columns = min(width, word(record, Matmul.COLUMNS) - column)
 
         # One tile streams the panel from memory. Several share the work of fetching the next panel, in time for it.
-        entry = word(record, Matmul.BAND_TABLE) + 8 * Band.WORDS * part
-        first, end = word(entry, Band.FIRST_TILE), word(entry, Band.END_TILE)
-        pace = 0 if packer else word(entry, Band.PACE)
+        first, end = word(word(record, Matmul.BAND_TABLE), part), word(word(record, Matmul.BAND_TABLE), part + 1)
         ahead = panel_start + (0 if packer else Matmul.STREAM_AHEAD if end - first == 1 else panel_bytes)
         if compressed:
             directory = word(record, Matmul.RIGHT) + word(record, Matmul.ALL_PANELS) * panel_bytes
@@ -71,6 +69,7 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
         for number in range(first, end):
             tile = tiles + 8 * Tile.WORDS * number
             count, table = word(tile, Tile.ROWS), rows_of(record, tile)
+            pace = 0 if packer else word(tile, Tile.PACE)
             for row in range(count):  # Results lie too far apart for the CPU to foresee.
                 prefetch(result + word(table, 3 * row + 1))
                 prefetch(result + word(table, 3 * row + 1) + 64)

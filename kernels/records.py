@@ -137,17 +137,13 @@ class Backlog:
 
 
 @_constants
-class Band:
-    """PACE is how many bytes it prefetches for each cache line of the panel that it reads."""
-
-    FIRST_TILE, END_TILE, PACE, WORDS = range(4)
-
-
-@_constants
 class Tile:
-    """Entries of the row table that are summed together in registers."""
+    """Entries of the row table that are summed together in registers. The band table has each band's first tile.
 
-    FIRST_ROW, ROWS, FIRST_SEGMENT, END_SEGMENT, WORDS = range(5)
+    PACE is how many bytes it prefetches for each cache line of the panel that it reads.
+    """
+
+    FIRST_ROW, ROWS, FIRST_SEGMENT, END_SEGMENT, PACE, WORDS = range(6)
 
 
 @_constants

@@ -52,12 +52,14 @@ def tiling(
     number = np.arange(len(group)) - (np.cumsum(group_tiles) - group_tiles)[group]
     counts = (group_rows[group] + number) // group_tiles[group]
     band, kind = np.divmod(group, kind_count)
-    tiles = np.column_stack([np.cumsum(counts) - counts, counts, kind * length, (kind + 1) * length])
 
-    bounds, steps = np.searchsorted(band, np.arange(bands + 1)), segments[..., Segment.STEPS].sum(1)
+    # A band's tiles share the prefetching of one panel by the time that each takes.
+    steps = segments[..., Segment.STEPS].sum(1)
     panel_steps = steps[0] + segments[0, :, Segment.SKIPPED].sum()
-    pace = -(-VECTOR_BYTES * panel_steps // np.maximum(panel_steps, np.add.reduceat(steps[kind], bounds[:-1])))
-    return Tiling(np.argsort(groups, kind="stable"), np.column_stack([bounds[:-1], bounds[1:], pace]), tiles, segments)
+    work = np.maximum(np.bincount(band, steps[kind] * counts).astype(np.int64)[band], panel_steps * counts)
+    pace = -(-VECTOR_BYTES * panel_steps * counts // work)
+    tiles = np.column_stack([np.cumsum(counts) - counts, counts, kind * length, (kind + 1) * length, pace])
+    return Tiling(np.argsort(groups, kind="stable"), np.searchsorted(band, np.arange(bands + 1)), tiles, segments)
 
 
 def _segments(depth: Modes, size: int, accumulator: Accumulator, patterns: np.ndarray) -> np.ndarray:
