@@ -4,7 +4,7 @@ import statistics
 import time
 
 import pytest
-from reference import shared_or_skip
+from corpus_folder import shared_or_skip
 
 _LINES = pytest.StashKey[list]()
 

@@ -140,7 +140,7 @@ def wake() -> Kernel:
 
 def assist() -> Kernel:
     def kernel(team: int, thread: int, inbox: int) -> int:
-        """A helper's whole life: it spins only while a tape plays, and otherwise sleeps on a pipe."""
+        """A helper's whole life: it spins only during a call, and otherwise sleeps on a pipe."""
         while not shared_word(team, Team.STOPPED):
             fetch_add(team, Team.ASLEEP, 1)
             while read_file(word(team, Team.WAKE_READ), inbox, 1) < 0 and not shared_word(team, Team.STOPPED):

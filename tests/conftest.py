@@ -6,8 +6,8 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from corpus_folder import shared_or_skip
 from hypothesis import HealthCheck, settings
-from reference import shared_or_skip
 
 CASES = Path(__file__).parent / "data" / "cases"
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from corpus_folder import SHARED
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import SHARED
 
 from ttsim.device.tensorbin import read_from, read_tensorbin, write_to
 from ttsim.errors import InputError
