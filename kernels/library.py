@@ -46,6 +46,7 @@ class Library:
         if portable and platform.machine() == "x86_64":
             features.update({name: False for name in features if name.startswith(("avx512", "avx10", "evex"))})
         self.has_wide_vectors = bool(features.get("avx512bw"))
+        self.picks_bytes = bool(features.get("avx2"))
         self.has_pair_dot = bool(features.get("avx512bf16"))
         self._features = features.flatten()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine())

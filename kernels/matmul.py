@@ -12,12 +12,12 @@ from ttsim.kernels.simd import Kernel, floats, inlined, select
 from ttsim.kernels.tiles import clear, rows_of, tile_multiplier
 
 
-def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up: bool) -> Kernel:
-    """Multiplies elements of `size` bytes, on panels that are `width` columns wide."""
-    multiply = tile_multiplier(size, width, has_pair_dot, compressed, looks_up)
+def matmul(left_size: int, size: int, width: int, rows: int, compressed: bool, looks_up: bool) -> Kernel:
+    """Multiplies elements of `left_size` bytes by panels of elements of `size`, in tiles of up to `rows` by `width`."""
+    multiply = tile_multiplier(left_size, size, width, compressed, looks_up)
     load, step_bytes = vector_reader(4, width), 4 * width
     read_words, read_halves = vector_reader(4, width, partial=True), vector_reader(2, width, partial=True)
-    write_halves, write_some_halves = vector_writer(2), vector_writer(2, partial=True)
+    write_halves = vector_writer(2, partial=True)
 
     @inlined
     def finish(record: int, totals: int, table: int, count: int, result: int, bias: int, columns: int) -> None:
@@ -32,10 +32,8 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
                 total = select(total <= 0.0, 0.0, total)
             if result_bytes == 4:
                 store_part(target, total, columns)
-            elif columns == width:
-                write_halves(target, away(total))
             else:
-                write_some_halves(target, away(total), columns)
+                write_halves(target, away(total), columns)
 
     def kernel(record: int, task: int, scratch: int) -> int:
         band, panel = divmod(task, word(record, Matmul.PANELS))
@@ -73,15 +71,15 @@ def matmul(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up
             for row in range(count):  # Results lie too far apart for the CPU to foresee.
                 prefetch(result + word(table, 3 * row + 1))
                 prefetch(result + word(table, 3 * row + 1) + 64)
-            if compressed and count > 6:
+            if rows > 6 and count > 6:
                 ahead = multiply(8, record, tile, left, panel_start, ahead, pace, scratch)
-            elif count > 5:
+            elif rows > 5 and count > 5:
                 ahead = multiply(6, record, tile, left, panel_start, ahead, pace, scratch)
-            elif count > 4:
+            elif rows > 4 and count > 4:
                 ahead = multiply(5, record, tile, left, panel_start, ahead, pace, scratch)
-            elif count > 3:
+            elif rows > 3 and count > 3:
                 ahead = multiply(4, record, tile, left, panel_start, ahead, pace, scratch)
-            elif count > 2:
+            elif rows > 2 and count > 2:
                 ahead = multiply(3, record, tile, left, panel_start, ahead, pace, scratch)
             elif count > 1:
                 ahead = multiply(2, record, tile, left, panel_start, ahead, pace, scratch)

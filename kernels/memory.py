@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ttsim.kernels.records import LANES
@@ -126,6 +127,51 @@ def _masked(builder: Any, name: str, result: Any, before: list[Any], address: An
     return call_named(builder, name, result, *before, _pointer(builder, address), INT32(1), *after)
 
 
+def _load_part(builder: Any, stored: Any, address: Any, count: Any) -> Any:
+    """Only AVX-512 masks halves, or masks cheaply. So halves go in pairs, and whole vectors unmasked."""
+    words = ir.VectorType(INT32, stored.count * stored.element.width // 32)
+    result, whole_words = cgutils.alloca_once(builder, words), _whole_words(builder, stored, count)
+    with builder.if_else(builder.icmp_signed("<", count, INT64(stored.count))) as (some, every):
+        with every:
+            builder.store(builder.load(_pointer(builder, address, words), align=1), result)
+        with some:
+            mask, rest = _first_lanes(builder, whole_words, words.count), ir.Constant(words, None)
+            value = _masked(builder, f"llvm.masked.load.v{words.count}i32.p0", words, [], address, [mask, rest])
+            builder.store(value, result)
+            with builder.if_then(_has_odd_half(builder, stored, count)):
+                last = builder.zext(builder.load(_last_half(builder, address, count)), INT32)
+                place = builder.xor(mask, _first_lanes(builder, builder.add(whole_words, INT64(1)), words.count))
+                builder.store(builder.select(place, broadcast(builder, last, words.count), value), result)
+    return builder.bitcast(builder.load(result), stored)
+
+
+def _store_part(builder: Any, value: Any, address: Any, count: Any) -> None:
+    stored = value.type
+    words = builder.bitcast(value, ir.VectorType(INT32, stored.count * stored.element.width // 32))
+    with builder.if_else(builder.icmp_signed("<", count, INT64(stored.count))) as (some, every):
+        with every:
+            builder.store(value, _pointer(builder, address, stored), align=1)
+        with some:
+            mask = _first_lanes(builder, _whole_words(builder, stored, count), words.type.count)
+            _masked(builder, f"llvm.masked.store.v{words.type.count}i32.p0", ir.VoidType(), [words], address, [mask])
+            if stored.element != INT32:
+                with builder.if_then(_has_odd_half(builder, stored, count)):
+                    last = builder.extract_element(value, builder.sub(count, INT64(1)))
+                    builder.store(last, _last_half(builder, address, count))
+
+
+def _whole_words(builder: Any, stored: Any, count: Any) -> Any:
+    return builder.ashr(count, INT64(int(stored.element != INT32)))
+
+
+def _has_odd_half(builder: Any, stored: Any, count: Any) -> Any:
+    return builder.icmp_signed("==", builder.srem(count, INT64(32 // stored.element.width)), INT64(1))
+
+
+def _last_half(builder: Any, address: Any, count: Any) -> Any:
+    return builder.gep(_pointer(builder, address, ir.IntType(16)), [builder.sub(count, INT64(1))])
+
+
 def _widened(builder: Any, value: Any) -> Any:
     if value.type.element == INT32:
         return value
@@ -144,13 +190,31 @@ def vector_reader(size: int, lanes: int = LANES, partial: bool = False) -> Any:
 
     def emit(builder: Any, address: Any, *count: Any) -> Any:
         if partial:
-            after = [_first_lanes(builder, count[0], lanes), ir.Constant(stored, None)]
-            value = _masked(builder, f"llvm.masked.load.v{lanes}i{8 * size}.p0", stored, [], address, after)
+            value = _load_part(builder, stored, address, *count)
         else:
             value = builder.load(_pointer(builder, address, stored), align=1)
         return _widened(builder, value)
 
     return _on_words(emit, 1 + partial, wide)
+
+
+def _zips(run: int, within: int) -> list[list[int]]:
+    """The two orders that take runs of lanes from two vectors in turn, within each part of this many lanes."""
+    starts = range(0, LANES, within)
+    return [
+        [
+            side + start + half + first + lane
+            for start in starts
+            for first in range(0, within // 2, run)
+            for side in (0, LANES)
+            for lane in range(run)
+        ]
+        for half in (0, within // 2)
+    ]
+
+
+# How far apart the vectors of a pair are, and their shuffles. Each is one instruction, or none, at any register width.
+_TRANSPOSITION = (2, _zips(1, 4)), (1, _zips(1, 4)), (4, _zips(4, 8)), (8, _zips(8, 16))
 
 
 def transposer(size: int, by_table: bool = False) -> Any:
@@ -159,7 +223,6 @@ def transposer(size: int, by_table: bool = False) -> Any:
     `lines` is their stride, or a table of their offsets. Lines beyond `count` repeat the last one.
     """
     stored = ir.VectorType(ir.IntType(8 * size), LANES)
-    zips = [[start + lane // 2 + LANES * (lane % 2) for lane in range(LANES)] for start in (0, LANES // 2)]
 
     def emit(builder: Any, address: Any, lines: Any, count: Any, target: Any, stride: Any, keep: Any) -> None:
         vectors = []
@@ -168,9 +231,11 @@ def transposer(size: int, by_table: bool = False) -> Any:
             offset = builder.load(_word_at(builder, lines, line)) if by_table else builder.mul(lines, line)
             start = _pointer(builder, builder.add(address, offset), stored)
             vectors.append(_widened(builder, builder.load(start, align=1)))
-        for _ in range(4):
-            pairs = zip(vectors[: LANES // 2], vectors[LANES // 2 :], strict=True)
-            vectors = [shuffled(builder, *pair, order) for pair in pairs for order in zips]
+        for apart, orders in _TRANSPOSITION:
+            vectors = [
+                shuffled(builder, vectors[at & ~apart], vectors[at | apart], orders[bool(at & apart)])
+                for at in range(LANES)
+            ]
         mask = broadcast(builder, builder.trunc(keep, INT32), LANES)
         for vector in vectors:
             builder.store(builder.and_(vector, mask), _pointer(builder, target, vector.type), align=1)
@@ -189,8 +254,7 @@ def vector_writer(size: int, partial: bool = False) -> Any:
         if size == 2:
             value = shuffled(builder, value, value, range(1, 2 * lanes, 2))
         if partial:
-            after = [_first_lanes(builder, values[2], lanes)]
-            _masked(builder, f"llvm.masked.store.v{lanes}i{8 * size}.p0", ir.VoidType(), [value], address, after)
+            _store_part(builder, value, address, values[2])
         else:
             builder.store(value, _pointer(builder, address, stored), align=1)
         return context.get_dummy_value()

@@ -107,7 +107,7 @@ class Compressed:
     """
 
     PANELS, PLAIN, STEPS, COUNT, TASKS, PACK_KERNEL = range(6)
-    WIDTH, TILE_ROWS = 2 * LANES, 8
+    WIDTH = 2 * LANES
     LONGEST_STEP = 4 * WIDTH + 1
 
 
@@ -124,7 +124,6 @@ class Matmul:
     SPILL_ADD, SPILL_KEEP, RECTIFIES, TABLE = range(17, 21)
     ENTRY_BYTES = 24
     STREAM_AHEAD = 4096
-    TILE_ROWS = 6
     TILE_BYTES = 2048
     SCRATCH_BYTES = TILE_BYTES + VECTOR_BYTES
 

@@ -198,10 +198,26 @@ def largest(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def pick_bytes(typing: Any, table: Any, places: Any) -> Any:
-    """AVX-512's look-up of 64 bytes, each among the 16 of the table that lie in the same quarter."""
-    return table(table, places), lambda context, builder, signature, values: call_named(
-        builder, "llvm.x86.avx512.pshuf.b.512", table.llvm, *values
-    )
+    """AVX2's look-up of bytes, each among the 16 of the table that lie in the same part of the vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _by_registers(
+            builder, values, 32, lambda *x: call_named(builder, "llvm.x86.avx2.pshuf.b", x[0].type, *x)
+        )
+
+    return table(table, places), emit
+
+
+def _by_registers(builder: Any, values: Any, lanes: int, emit: Callable[..., Any]) -> Any:
+    """LLVM does not split an instruction of one CPU over longer vectors."""
+    parts = [
+        emit(*(shuffled(builder, value, value, range(start, start + lanes)) for value in values))
+        for start in range(0, values[0].type.count, lanes)
+    ]
+    while len(parts) > 1:
+        joined = range(2 * parts[0].type.count)
+        parts = [shuffled(builder, parts[at], parts[at + 1], joined) for at in range(0, len(parts), 2)]
+    return parts[0]
 
 
 def splatter(lanes: int) -> Any:
@@ -263,16 +279,11 @@ def dot_pairs(typing: Any, total: Any, left: Any, right: Any) -> Any:
     """AVX-512's bfloat16 dot product: each lane of `total` gains the products of one pair from each side."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = ir.VectorType(_BFLOAT, 32)
-        parts = []
-        for start in range(0, total.lanes, 16):
-            part, *operands = (shuffled(builder, value, value, range(start, start + 16)) for value in values)
-            operands = [builder.bitcast(operand, pairs) for operand in operands]
-            parts.append(call_named(builder, "llvm.x86.avx512bf16.dpbf16ps.512", part.type, part, *operands))
-        while len(parts) > 1:
-            lanes = 2 * parts[0].type.count
-            parts = [shuffled(builder, parts[at], parts[at + 1], range(lanes)) for at in range(0, len(parts), 2)]
-        return parts[0]
+        def dot(part: Any, *operands: Any) -> Any:
+            pairs = (builder.bitcast(operand, ir.VectorType(_BFLOAT, 32)) for operand in operands)
+            return call_named(builder, "llvm.x86.avx512bf16.dpbf16ps.512", part.type, part, *pairs)
+
+        return _by_registers(builder, values, 16, dot)
 
     return total(total, left, right), emit
 

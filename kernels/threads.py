@@ -19,9 +19,9 @@ _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctype
 
 
 def aligned_empty(size: int) -> np.ndarray:
-    """Untouched bytes that start on a cache line."""
+    """Untouched bytes that start on a cache line. The two before them can be read too, as a matmul needs."""
     padded = np.empty(size + 64, np.uint8)
-    start = -address_of(padded) % 64
+    start = 64 - address_of(padded) % 64
     return padded[start : start + size]
 
 

@@ -8,18 +8,13 @@ from ttsim.kernels.records import Backlog, Matmul, Segment, Tile
 from ttsim.kernels.simd import Vector, bits, dot_pairs, floats, fma, inlined, splatter
 from ttsim.kernels.tables import row_looker
 
+_UPPER = -0x10000
 _look_up_row = row_looker(2, 2)
 
 
 @inlined
 def _dot_singles(total: Vector, left: Vector, right: Vector) -> Vector:
     return fma(floats(left), floats(right), total)
-
-
-@inlined
-def _dot_pairs_portably(total: Vector, left: Vector, right: Vector) -> Vector:
-    """The upper halves come first, as in the instruction."""
-    return _dot_singles(_dot_singles(total, left & -0x10000, right & -0x10000), left << 16, right << 16)
 
 
 @inlined
@@ -56,9 +51,12 @@ def clear(backlog: int) -> None:
         _look_up_row(word(backlog, Backlog.TABLE), found, found, word(backlog, Backlog.COLUMNS))
 
 
-def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool, looks_up: bool) -> Vector:
-    """One that `looks_up` works off a row of its backlog in each segment, on units that multiplying leaves idle."""
-    dot = _dot_singles if size == 4 else dot_pairs if has_pair_dot else _dot_pairs_portably
+def tile_multiplier(left_size: int, size: int, width: int, compressed: bool, looks_up: bool) -> Vector:
+    """One that `looks_up` works off a row of its backlog in each segment, on units that multiplying leaves idle.
+
+    With float32 on the left of bfloat16, a step's pairs are split. The upper halves come first, as in `dot_pairs`.
+    """
+    dot, parts = dot_pairs if left_size == 2 else _dot_singles, left_size // size
     splat, load, step_bytes = splatter(width), vector_reader(4, width), 4 * width
     lines = step_bytes // 64
 
@@ -90,7 +88,7 @@ def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool,
             at = word(segment, Segment.OFFSET)
             if not compressed:
                 right += step_bytes * word(segment, Segment.SKIPPED)
-            end = at + 4 * word(segment, Segment.STEPS)
+            end = at + 4 * parts * word(segment, Segment.STEPS)
             found, found_end = _next_row(backlog) if looks_up else (0, 0)
             while at < end:
                 if looks_up and found + 4 <= found_end:
@@ -99,23 +97,31 @@ def tile_multiplier(size: int, width: int, has_pair_dot: bool, compressed: bool,
                 for line in range(lines):
                     prefetch(right + Matmul.STREAM_AHEAD + 64 * line if compressed else ahead + line * pace)
                 if compressed:
-                    (b, right), ahead = expanded(right, ahead), ahead + 1
+                    (words, right), ahead = expanded(right, ahead), ahead + 1
                 else:
-                    b, right, ahead = load(right), right + step_bytes, ahead + lines * pace
-                c0 = dot(c0, splat(read32(a0 + at)), b)
-                if rows > 1:
-                    c1 = dot(c1, splat(read32(a1 + at)), b)
-                if rows > 2:
-                    c2 = dot(c2, splat(read32(a2 + at)), b)
-                if rows > 3:
-                    c3 = dot(c3, splat(read32(a3 + at)), b)
-                if rows > 4:
-                    c4 = dot(c4, splat(read32(a4 + at)), b)
-                if rows > 5:
-                    c5 = dot(c5, splat(read32(a5 + at)), b)
-                if rows > 6:
-                    c6, c7 = dot(c6, splat(read32(a6 + at)), b), dot(c7, splat(read32(a7 + at)), b)
-                at += 4
+                    words, right, ahead = load(right), right + step_bytes, ahead + lines * pace
+                for part in range(parts):
+                    b, a = words, at + 4 * (parts - 1 - part)
+                    if part and compressed:
+                        b = words << 16
+                    elif part:  # A shift would take a multiplier's turn, and keeping the words would take registers.
+                        b = load(right - step_bytes - 2) & _UPPER
+                    elif parts == 2:
+                        b = words & _UPPER
+                    c0 = dot(c0, splat(read32(a0 + a)), b)
+                    if rows > 1:
+                        c1 = dot(c1, splat(read32(a1 + a)), b)
+                    if rows > 2:
+                        c2 = dot(c2, splat(read32(a2 + a)), b)
+                    if rows > 3:
+                        c3 = dot(c3, splat(read32(a3 + a)), b)
+                    if rows > 4:
+                        c4 = dot(c4, splat(read32(a4 + a)), b)
+                    if rows > 5:
+                        c5 = dot(c5, splat(read32(a5 + a)), b)
+                    if rows > 6:
+                        c6, c7 = dot(c6, splat(read32(a6 + a)), b), dot(c7, splat(read32(a7 + a)), b)
+                at += 4 * parts
             add, keep = word(segment, Segment.ADD), word(segment, Segment.KEEP)
             if add:
                 c0, c1, c2, c3 = _raised(c0, add), _raised(c1, add), _raised(c2, add), _raised(c3, add)

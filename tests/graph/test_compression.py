@@ -10,7 +10,7 @@ from ttsim.graph.nodes import Element
 from ttsim.kernels.library import library
 from ttsim.tape.packing import Packing
 
-pytestmark = pytest.mark.skipif(not library().has_wide_vectors, reason="weights are compressed only with AVX-512")
+pytestmark = pytest.mark.skipif(not library().picks_bytes, reason="weights are compressed only with AVX2")
 
 DEPTH, COLUMNS = 333, 470
 

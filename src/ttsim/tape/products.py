@@ -9,8 +9,8 @@ import numpy as np
 
 from ttsim.graph import layout as layouts
 from ttsim.graph.layout import Layout, memoised
-from ttsim.graph.nodes import Map, Matmul, Node
-from ttsim.graph.value import Value
+from ttsim.graph.nodes import Element, Map, Matmul, Node
+from ttsim.graph.value import Value, whole
 from ttsim.kernels import records
 from ttsim.kernels.library import Library
 from ttsim.tape.arena import Block
@@ -21,6 +21,7 @@ from ttsim.tape.terms import is_relu
 from ttsim.tape.tiling import cut_of, run_length, tiling
 
 _TASKS_PER_THREAD = 8
+_TILE_ROWS = 6
 # Each band reads the weights again, so short ones are made only where a thread would have no task.
 _USUAL_BAND, _SHORTEST_BAND = 64, 16
 # A task that packs its own panel should have enough rows to make that worth while.
@@ -62,14 +63,31 @@ def _bands(rows: int, batches: int, panels: int, threads: int, *, packed: bool) 
     return bands - bands % threads if bands > threads else bands
 
 
+def _tile_rows(library: Library, *, compressed: bool) -> int:
+    """As many as the CPU's registers hold."""
+    return (8 if library.has_wide_vectors else 2) if compressed else _TILE_ROWS
+
+
 def _packing(layout: Layout, node: Matmul, rows: int, library: Library, *, is_weight: bool) -> Packing:
     element, bits = node.operands[1].element, node.accumulator.right_bits
     # So few rows that one tile holds them all take less time than the weights' way from memory.
-    is_thin = rows <= records.Compressed.TILE_ROWS and not node.gaps
-    is_wide = library.has_wide_vectors and layout.dims[2] > 2 * records.LANES
+    is_thin = rows <= _tile_rows(library, compressed=True) and not node.gaps and library.picks_bytes
+    is_wide = layout.dims[2] > 2 * records.LANES
     if is_weight and is_thin and is_wide and element.size == 2 and math.prod(layout.dims) >= _WORTH_COMPRESSING:
         return Packing(layout, element, records.Compressed.WIDTH, bits, compressed=True)
-    return Packing(layout, element, records.LANES * (4 if is_wide else 1), bits)
+    return Packing(layout, element, records.LANES * (4 if is_wide and library.has_wide_vectors else 1), bits)
+
+
+def _left_operand(builder: Builder, value: Value, view_of: Callable[[Value], View]) -> View:
+    """In a layout that the kernel can walk, and as float32 unless the CPU multiplies bfloat16."""
+    element = value.element if builder.library.has_pair_dot else Element.F32
+    if run_length(value.layout.axes[2], 4 // value.element.size):
+        if element is value.element:
+            return view_of(value)
+        if value.node.size < value.size:  # Windows and repeats stay views.
+            array = write_copy(builder, whole(value.node, (value.node.size,)), view_of, element)
+            return array._replace(layout=value.layout)
+    return write_copy(builder, value, view_of, element)
 
 
 def write_matmul(
@@ -84,18 +102,14 @@ def write_matmul(
     """An `activation` is a ReLU, or has a table."""
     left_value, right, *biases = node.operands
     size, columns = right.element.size, right.dims[2]
-    left = (
-        view_of(left_value)
-        if run_length(left_value.layout.axes[2], 4 // size)
-        else write_copy(builder, left_value, view_of)
-    )
+    left = _left_operand(builder, left_value, view_of)
     bias = None
     for value in biases:
         bias = view_of(value) if value.layout.axes[2] in ((), ((columns, 1),)) else write_copy(builder, value, view_of)
     bias_size = bias.element.size if bias else 0
     bias_layout = bias.layout if bias else layouts.uniform((*left.layout.dims[:2], columns))
     batch_table, row_table, right_layout = _tables(
-        left.layout, right.layout, bias_layout, (size, node.element.size, bias_size)
+        left.layout, right.layout, bias_layout, (left.element.size, node.element.size, bias_size)
     )
 
     rows = len(row_table)
@@ -104,12 +118,13 @@ def write_matmul(
     source = Address(panels) if panels else packing.record(builder, view_of(right).block, 0)
     builder.need_scratch(records.Matmul.SCRATCH_BYTES + (0 if panels else packing.panel_bytes))
 
-    nanoseconds = packing.all_panels * packing.steps * max(rows, records.Matmul.TILE_ROWS) * packing.width / 50
+    nanoseconds = packing.all_panels * packing.steps * max(rows, _TILE_ROWS) * packing.width / 50
     bands = 1
     if builder.is_shared(nanoseconds):
         bands = _bands(rows, len(batch_table), packing.panels, builder.threads, packed=bool(panels))
-    tile_rows = records.Compressed.TILE_ROWS if packing.compressed else records.Matmul.TILE_ROWS
-    order, *tables = tiling(rows, bands, tile_rows, left.layout.axes[2], size, node.accumulator, node.gaps)
+    tile_rows = _tile_rows(builder.library, compressed=packing.compressed)
+    sizes = left.element.size, size
+    order, *tables = tiling(rows, bands, tile_rows, left.layout.axes[2], sizes, node.accumulator, node.gaps)
     words: list[Word] = [left.address, source, Address(target), bias.address if bias else 0]
     words += map(builder.table, (batch_table, row_table[order] if node.gaps else row_table, *tables))
     words += [0 if panels else packing.kernel(builder), bands, columns, packing.panels, packing.all_panels]
@@ -118,9 +133,7 @@ def write_matmul(
     if activation and not rectifies:
         table = builder.table(all_results(activation.function, activation.rounding, builder.library))
     words += [rectifies, table]
-    kernel = builder.kernel(
-        "matmul.matmul", size, packing.width, builder.library.has_pair_dot, packing.compressed, bool(table)
-    )
+    kernel = builder.kernel("matmul.matmul", *sizes, packing.width, tile_rows, packing.compressed, bool(table))
     record = builder.record(words)
     # Threads that take bands of one batch all start at its first panel.
     parts = packing.all_panels if bands == 1 else len(batch_table)

@@ -32,9 +32,12 @@ _LARGE = 1 << 13
 _TARGET, _TOTAL = -1, -2
 
 
-def write_copy(builder: Builder, value: Value, view_of: Callable[[Value], View]) -> View:
-    """A contiguous copy, for an operand whose layout a kernel cannot follow."""
-    target = View(Block(value.size * value.element.size), value.element, layouts.contiguous(value.dims))
+def write_copy(
+    builder: Builder, value: Value, view_of: Callable[[Value], View], element: Element | None = None
+) -> View:
+    """A contiguous copy, for an operand whose layout or element type a kernel cannot follow."""
+    element = element or value.element
+    target = View(Block(value.size * element.size), element, layouts.contiguous(value.dims))
     write_sweep(builder, [value], target, view_of)
     return target
 

@@ -39,10 +39,17 @@ def cut_of(accumulator: Accumulator) -> tuple[int, int]:
 
 @memoised
 def tiling(
-    rows: int, bands: int, tile_rows: int, depth: Modes, size: int, accumulator: Accumulator, gaps: Gaps | None
+    rows: int,
+    bands: int,
+    tile_rows: int,
+    depth: Modes,
+    sizes: tuple[int, int],
+    accumulator: Accumulator,
+    gaps: Gaps | None,
 ) -> Tiling:
+    """`sizes` are those of the left and the right operand's elements."""
     gaps = gaps or _NO_GAPS
-    segments = _segments(depth, size, accumulator, gaps.patterns)
+    segments = _segments(depth, sizes, accumulator, gaps.patterns)
     kind_count, length, _ = segments.shape
     groups = np.arange(rows) * bands // rows * kind_count + np.resize(gaps.kinds, rows)
     # A group's tiles share its rows evenly, since a tile of one or two rows would wait for its panel.
@@ -62,9 +69,9 @@ def tiling(
     return Tiling(np.argsort(groups, kind="stable"), np.searchsorted(band, np.arange(bands + 1)), tiles, segments)
 
 
-def _segments(depth: Modes, size: int, accumulator: Accumulator, patterns: np.ndarray) -> np.ndarray:
+def _segments(depth: Modes, sizes: tuple[int, int], accumulator: Accumulator, patterns: np.ndarray) -> np.ndarray:
     """A list for each pattern of gaps."""
-    length = math.prod(count for count, _ in depth)
+    (left_size, size), length = sizes, math.prod(count for count, _ in depth)
     part = length // patterns.shape[1]
     periods = filter(None, (run_length(depth, 4 // size), part, accumulator.cut_every, accumulator.bank_every))
     starts = np.array(sorted({start for period in periods for start in range(0, length, period)}))
@@ -78,7 +85,7 @@ def _segments(depth: Modes, size: int, accumulator: Accumulator, patterns: np.nd
     add, keep = cut_of(accumulator)
     steps, skips = (ends - starts) * size // 4, patterns[:, starts // part]
     columns = (
-        byte_offsets(depth, size)[starts],
+        byte_offsets(depth, left_size)[starts],
         steps * ~skips,
         steps * skips,
         cuts * (add + accumulator.cut_bias),
