@@ -30,10 +30,12 @@ def matmul(left_size: int, size: int, width: int, rows: int, compressed: bool, l
                 total = total + floats(read_words(bias + word(table, 3 * row + 2), columns))
             if word(record, Matmul.RECTIFIES):
                 total = select(total <= 0.0, 0.0, total)
+            if word(record, Matmul.ROUNDS):
+                total = away(total)
             if result_bytes == 4:
                 store_part(target, total, columns)
             else:
-                write_halves(target, away(total), columns)
+                write_halves(target, total, columns)
 
     def kernel(record: int, task: int, scratch: int) -> int:
         band, panel = divmod(task, word(record, Matmul.PANELS))

@@ -23,7 +23,7 @@ class Schedule(NamedTuple):
     """`stored` and each list in `fused` are in the order of work. A node that is an output has no `last_reader`.
 
     `kept` has the fused maps that their sweep also stores, beside its own result. `activations` has the stored maps
-    that a product's step computes, and that product, which is not stored.
+    that a product's step computes, and that product, which is not stored. The `widened` nodes are stored as float32.
     """
 
     stored: list[Node]
@@ -31,6 +31,7 @@ class Schedule(NamedTuple):
     kept: set[Node]
     activations: dict[Node, Matmul]
     last_reader: dict[Node, Node | None]
+    widened: set[Node]
 
 
 def _preparations(nodes: list[Node]) -> set[Node]:
@@ -53,6 +54,16 @@ def _activations(nodes: list[Node], outputs: list[Value]) -> dict[Node, Matmul]:
     return {node: product for node, product in found.items() if reads[product] == 1}
 
 
+def _left_operands(nodes: list[Node], outputs: list[Value], activations: dict[Node, Matmul]) -> set[Node]:
+    """The nodes that products read much of from the left, and that their writer and all readers can take as float32."""
+    lefts = (node.operands[0] for node in nodes if isinstance(node, Matmul))
+    found = {v.node for v in lefts if isinstance(v.node, Map | Assemble | Matmul) and 2 * v.size >= v.node.size}
+    for node in nodes:
+        if not isinstance(node, Map | Reduce | Assemble):
+            found.difference_update(value.node for value in node.operands[isinstance(node, Matmul) :])
+    return found.difference((value.node for value in outputs), (node for node in activations if not is_relu(node)))
+
+
 class _Use(NamedTuple):
     """A sweep or other step that reads a node. It `can_fuse` if it is a sweep that reads it only in order."""
 
@@ -61,7 +72,8 @@ class _Use(NamedTuple):
     can_fuse: bool
 
 
-def schedule(outputs: list[Value]) -> Schedule:
+def schedule(outputs: list[Value], *, widens: bool) -> Schedule:
+    """It `widens` for a CPU that multiplies no bfloat16, to save products a copy of their left operands."""
     nodes = reachable(outputs)
     preparations, activations = _preparations(nodes), _activations(nodes, outputs)
     last_reader: dict[Node, Node | None] = {value.node: None for value in outputs}
@@ -91,4 +103,6 @@ def schedule(outputs: list[Value]) -> Schedule:
             if latest is not None and places[latest] < place:
                 last_reader[source] = sweep[0]
     in_order = {name: maps[::-1] for name, maps in fused.items()}
-    return Schedule(sorted(places, key=places.__getitem__), in_order, kept - places.keys(), activations, last_reader)
+    stored = sorted(places, key=places.__getitem__)
+    widened = _left_operands(nodes, outputs, activations) if widens else set()
+    return Schedule(stored, in_order, kept - places.keys(), activations, last_reader, widened)

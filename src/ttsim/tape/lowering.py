@@ -9,7 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ttsim.graph import layout as layouts
-from ttsim.graph.nodes import Assemble, Fill, Host, Literal, Map, Matmul, Node, Put, Reduce, Routine, Take, UnitProduct
+from ttsim.graph.nodes import (
+    Assemble,
+    Element,
+    Fill,
+    Host,
+    Literal,
+    Map,
+    Matmul,
+    Node,
+    Put,
+    Reduce,
+    Routine,
+    Take,
+    UnitProduct,
+)
 from ttsim.graph.value import Value, whole
 from ttsim.kernels.library import Library
 from ttsim.tape.arena import Block
@@ -59,7 +73,7 @@ class _Lowering:
         self.outputs = outputs
         self.builder = builder
         self.weights = weights
-        self.schedule = schedule(outputs)
+        self.schedule = schedule(outputs, widens=not builder.library.has_pair_dot)
         # Python steps can fail, and Ctrl-C does not wait for them.
         self.donated = () if any(isinstance(node, Host) for node in self.schedule.stored) else donated
         self.may_fail = {node for node in self.schedule.stored if isinstance(node, Take | Put)}
@@ -99,15 +113,22 @@ class _Lowering:
                 self.blocks[node] = (
                     self.builder.fixed(node.array) if isinstance(node, Literal) else self.read(node, None)
                 )
-        return View(self.blocks[node], node.element, value.layout)
+        return View(self.blocks[node], self.element_of(node), value.layout)
+
+    def element_of(self, node: Node) -> Element:
+        return Element.F32 if node in self.schedule.widened else node.element
+
+    def new_view(self, node: Node) -> View:
+        element = self.element_of(node)
+        return View(Block(node.size * element.size), element, layouts.contiguous((node.size,)))
 
     def write(self, node: Node) -> None:
         builder, view_of = self.builder, self.view_of
-        block = Block(node.size * node.element.size)
-        target = _all_of(node, block)
+        target = self.new_view(node)
+        block = target.block
         match node:
             case Map() if product := self.schedule.activations.get(node):
-                write_matmul(builder, product, block, view_of, self.weights, self.read, node)
+                write_matmul(builder, product, target, view_of, self.weights, self.read, node)
             case Map():
                 block = self.sweep(node, 0, whole(node, (node.size,)), None)
             case Reduce():
@@ -117,7 +138,7 @@ class _Lowering:
                     if value.size:
                         self.sweep(node, piece, value, target._replace(layout=_box(node.dims, corner, value.dims)))
             case Matmul():
-                write_matmul(builder, node, block, view_of, self.weights, self.read)
+                write_matmul(builder, node, target, view_of, self.weights, self.read)
             case UnitProduct():
                 write_unit_product(builder, node, block, view_of)
             case Take():
@@ -159,17 +180,17 @@ class _Lowering:
         An output may take a donated input, but only where no later step can fail and leave the caller with neither.
         """
         may_take_input = self.schedule.last_reader[node] is None and not self.may_fail
-        block = Block(node.size * node.element.size)
+        view = self.new_view(node)
         for value, last_use in spent.items():
-            if last_use <= at and value.element.size == node.element.size:
+            if last_use <= at and self.element_of(value.node).size == view.element.size:
                 old = self.view_of(value).block
                 if old.slot == ARENA or (may_take_input and value.node in self.donated):
                     self.first_writes.setdefault(old, self.builder.step_count)
-                    block = old
+                    view = view._replace(block=old)
                     del spent[value]
                     break
-        self.blocks[node] = block
-        return _all_of(node, block)
+        self.blocks[node] = view.block
+        return view
 
     def may_overwrite(self, node: Put) -> bool:
         table, *others = node.operands
@@ -193,10 +214,6 @@ class _Lowering:
                     target[chip] = array
 
         self.builder.interlude(node.serial, run, [*operands, *results])
-
-
-def _all_of(node: Node, block: Block) -> View:
-    return View(block, node.element, layouts.contiguous((node.size,)))
 
 
 def _box(dims: tuple[int, ...], corner: tuple[int, ...], extent: tuple[int, ...]) -> layouts.Layout:

@@ -82,8 +82,8 @@ def _left_operand(builder: Builder, value: Value, view_of: Callable[[Value], Vie
     """In a layout that the kernel can walk, and as float32 unless the CPU multiplies bfloat16."""
     element = value.element if builder.library.has_pair_dot else Element.F32
     if run_length(value.layout.axes[2], 4 // value.element.size):
-        if element is value.element:
-            return view_of(value)
+        if (view := view_of(value)).element is element:
+            return view
         if value.node.size < value.size:  # Windows and repeats stay views.
             array = write_copy(builder, whole(value.node, (value.node.size,)), view_of, element)
             return array._replace(layout=value.layout)
@@ -93,7 +93,7 @@ def _left_operand(builder: Builder, value: Value, view_of: Callable[[Value], Vie
 def write_matmul(
     builder: Builder,
     node: Matmul,
-    target: Block,
+    target: View,
     view_of: Callable[[Value], View],
     weights: Collection[Node],
     packed_once: Callable[[Node, Packing], Block],
@@ -109,7 +109,7 @@ def write_matmul(
     bias_size = bias.element.size if bias else 0
     bias_layout = bias.layout if bias else layouts.uniform((*left.layout.dims[:2], columns))
     batch_table, row_table, right_layout = _tables(
-        left.layout, right.layout, bias_layout, (left.element.size, node.element.size, bias_size)
+        left.layout, right.layout, bias_layout, (left.element.size, target.element.size, bias_size)
     )
 
     rows = len(row_table)
@@ -125,14 +125,14 @@ def write_matmul(
     tile_rows = _tile_rows(builder.library, compressed=packing.compressed)
     sizes = left.element.size, size
     order, *tables = tiling(rows, bands, tile_rows, left.layout.axes[2], sizes, node.accumulator, node.gaps)
-    words: list[Word] = [left.address, source, Address(target), bias.address if bias else 0]
+    words: list[Word] = [left.address, source, target.address, bias.address if bias else 0]
     words += map(builder.table, (batch_table, row_table[order] if node.gaps else row_table, *tables))
     words += [0 if panels else packing.kernel(builder), bands, columns, packing.panels, packing.all_panels]
-    words += [packing.panel_bytes, node.element.size, bias_size, *cut_of(node.accumulator)]
+    words += [packing.panel_bytes, target.element.size, bias_size, *cut_of(node.accumulator)]
     rectifies, table = activation is not None and is_relu(activation), 0
     if activation and not rectifies:
         table = builder.table(all_results(activation.function, activation.rounding, builder.library))
-    words += [rectifies, table]
+    words += [node.element is Element.BF16, rectifies, table]
     kernel = builder.kernel("matmul.matmul", *sizes, packing.width, tile_rows, packing.compressed, bool(table))
     record = builder.record(words)
     # Threads that take bands of one batch all start at its first panel.
