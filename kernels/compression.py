@@ -1,8 +1,8 @@
 """Panels of bfloat16 weights in about 12 bits a value, without loss, for products that wait on memory.
 
 Of a step's 64 values the low bytes are kept whole. The high bytes hold the sign and most of the exponent, which
-neighbours nearly share, so each becomes a 4-bit code into a palette. The few steps that no palette fits stay whole.
-A panel is the keys of its steps' palettes, a byte each, and then the steps.
+neighbours nearly share, so each becomes a 4-bit code into a palette. Where no palette fits, they stay whole too.
+Low bytes, high bytes and the palettes' keys lie apart, since a core reads several streams faster than one.
 """
 
 from __future__ import annotations
@@ -51,19 +51,29 @@ def _high_bytes_of(codes: Vector, key: int) -> Vector:
 
 
 @inlined
-def expanded(at: int, key_at: int) -> tuple[Vector, int]:
-    """A step's words, and where the next step starts."""
-    key = _read_byte(key_at)
-    if key == _WHOLE:
-        return _read_step(at), at + 2 * _VALUES
-    pairs = _read_codes(at + _VALUES)
-    high = _high_bytes_of(as_bytes(_joined(pairs, pairs >> 4) & 0x0F0F0F0F), key)
-    return as_words(_interleaved(as_bytes(load(at)), high)), at + _VALUES * 3 // 2
+def streams(panels: int, count: int, steps: int, panel: int) -> tuple[int, int, int, int]:
+    """A panel's low bytes, its keys, the latest start of its high bytes, and the word with their real offset."""
+    low, plane = panels + _VALUES * steps * panel, _VALUES * steps * count
+    keys = panels + 2 * plane
+    return low, keys + steps * panel, low + plane, keys + steps * count + 8 * panel
 
 
 @inlined
-def _write_step(words: Vector, at: int, key_at: int) -> int:
+def expanded(low_at: int, high_at: int, key_at: int) -> tuple[Vector, int]:
+    """A step's words, and where the next step's high bytes start."""
+    key = _read_byte(key_at)
+    if key == _WHOLE:
+        high, high_at = as_bytes(load(high_at)), high_at + _VALUES
+    else:
+        pairs = _read_codes(high_at)
+        high, high_at = _high_bytes_of(as_bytes(_joined(pairs, pairs >> 4) & 0x0F0F0F0F), key), high_at + _VALUES // 2
+    return as_words(_interleaved(as_bytes(load(low_at)), high)), high_at
+
+
+@inlined
+def _write_step(words: Vector, low_at: int, high_at: int, key_at: int) -> int:
     step = as_bytes(words)
+    store(low_at, as_words(_low_bytes(step, step)))
     high = _high_bytes(step, step)
     sizes = high & 0x7F
     top = max(largest(sizes), 8)
@@ -71,30 +81,28 @@ def _write_step(words: Vector, at: int, key_at: int) -> int:
     codes = select(sizes > top - 7, sizes - (top - 7), 0) | (high >> 4 & 8)
     if largest(_high_bytes_of(codes, key) ^ high):
         _write_byte(key_at, _WHOLE)
-        store(at, words)
-        return at + 2 * _VALUES
+        store(high_at, as_words(high))
+        return high_at + _VALUES
     pairs = as_words(codes)
     _write_byte(key_at, key)
-    store(at, as_words(_low_bytes(step, step)))
-    store(at + _VALUES, _first_half(pairs, pairs) | _second_half(pairs, pairs) << 4)
-    return at + _VALUES * 3 // 2
+    store(high_at, _first_half(pairs, pairs) | _second_half(pairs, pairs) << 4)
+    return high_at + _VALUES // 2
 
 
 def compress() -> Kernel:
-    """A task packs a share of the panels, and writes them end to end from where the first would lie at its longest."""
+    """A task packs a share of the panels, and writes their high bytes end to end."""
 
     def kernel(record: int, task: int, scratch: int) -> int:
         panels, steps = word(record, Compressed.PANELS), word(record, Compressed.STEPS)
         count, tasks = word(record, Compressed.COUNT), word(record, Compressed.TASKS)
         first = count * task // tasks
-        at = panels + first * steps * Compressed.LONGEST_STEP
+        high = streams(panels, count, steps, first)[2]
         for panel in range(first, count * (task + 1) // tasks):
             call(word(record, Compressed.PACK_KERNEL), word(record, Compressed.PLAIN), panel, scratch)
-            set_word(panels + count * steps * Compressed.LONGEST_STEP, panel, at - panels)
-            keys, at = at, at + steps
+            low, keys, _, entry = streams(panels, count, steps, panel)
+            set_word(entry, 0, high - panels)
             for step in range(steps):
-                plain = _read_step(scratch + 2 * _VALUES * step)
-                at = _write_step(plain, at, keys + step)
+                high = _write_step(_read_step(scratch + 2 * _VALUES * step), low + _VALUES * step, high, keys + step)
         return 0
 
     return kernel
@@ -105,10 +113,10 @@ def expand() -> Kernel:
 
     def kernel(record: int, task: int, scratch: int) -> int:
         panels, steps = word(record, Compressed.PANELS), word(record, Compressed.STEPS)
-        keys = panels + word(panels + word(record, Compressed.COUNT) * steps * Compressed.LONGEST_STEP, task)
-        at = keys + steps
+        low, keys, _, entry = streams(panels, word(record, Compressed.COUNT), steps, task)
+        high = panels + word(entry, 0)
         for step in range(steps):
-            plain, at = expanded(at, keys + step)
+            plain, high = expanded(low + _VALUES * step, high, keys + step)
             store(word(record, Compressed.PLAIN) + 2 * _VALUES * (task * steps + step), plain)
         return 0
 

@@ -5,6 +5,7 @@ Every result element is summed in the order of K alone, so the bits depend on no
 
 from __future__ import annotations
 
+from ttsim.kernels.compression import streams
 from ttsim.kernels.memory import call, prefetch, set_word, store_part, vector_reader, vector_writer, word
 from ttsim.kernels.records import Backlog, Compressed, Matmul, Tile
 from ttsim.kernels.rounding import away
@@ -56,9 +57,9 @@ def matmul(left_size: int, size: int, width: int, rows: int, compressed: bool, l
         first, end = word(word(record, Matmul.BAND_TABLE), part), word(word(record, Matmul.BAND_TABLE), part + 1)
         ahead = panel_start + (0 if packer else Matmul.STREAM_AHEAD if end - first == 1 else panel_bytes)
         if compressed:
-            directory = word(record, Matmul.RIGHT) + word(record, Matmul.ALL_PANELS) * panel_bytes
-            ahead = word(record, Matmul.RIGHT) + word(directory, slot)
-            panel_start = ahead + panel_bytes // Compressed.LONGEST_STEP
+            panels, steps = word(record, Matmul.RIGHT), panel_bytes // Compressed.LONGEST_STEP
+            panel_start, keys, _, entry = streams(panels, word(record, Matmul.ALL_PANELS), steps, slot)
+            ahead = panels + word(entry, 0)
         tiles, backlog = word(record, Matmul.TILE_TABLE), scratch + Matmul.TILE_BYTES
         if looks_up:
             set_word(backlog, Backlog.NEXT, rows_of(record, tiles + 8 * Tile.WORDS * first))
@@ -69,7 +70,7 @@ def matmul(left_size: int, size: int, width: int, rows: int, compressed: bool, l
         for number in range(first, end):
             tile = tiles + 8 * Tile.WORDS * number
             count, table = word(tile, Tile.ROWS), rows_of(record, tile)
-            pace = 0 if packer else word(tile, Tile.PACE)
+            pace = keys if compressed else 0 if packer else word(tile, Tile.PACE)
             for row in range(count):  # Results lie too far apart for the CPU to foresee.
                 prefetch(result + word(table, 3 * row + 1))
                 prefetch(result + word(table, 3 * row + 1) + 64)

@@ -101,7 +101,7 @@ class Pack:
 
 @_constants
 class Compressed:
-    """COUNT compressed panels. After the room that they would need at their longest comes a table of their offsets.
+    """COUNT compressed panels. After the room that they would need at their longest comes a word for each.
 
     PLAIN is the record of the PACK_KERNEL that makes the plain panels or, for expanding, where those go.
     """

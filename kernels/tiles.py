@@ -73,7 +73,8 @@ def tile_multiplier(left_size: int, size: int, width: int, compressed: bool, loo
     def multiply(rows: int, record: int, tile: int, left: int, right: int, ahead: int, pace: int, scratch: int) -> int:
         """Sum a tile into the start of scratch. `rows` is a constant wherever this is inlined, and at least the tile's.
 
-        `ahead` is the next address to prefetch or, in a compressed panel, that of the next step's key. It is returned.
+        `ahead` is the next address to prefetch, and is returned. In a compressed panel, `right`, `ahead` and `pace` are
+        where its low bytes, high bytes and keys start.
         """
         table, last = rows_of(record, tile), word(tile, Tile.ROWS) - 1
         a0, a1 = left + word(table, 0), left + word(table, 3 * min(1, last))
@@ -94,11 +95,13 @@ def tile_multiplier(left_size: int, size: int, width: int, compressed: bool, loo
                 if looks_up and found + 4 <= found_end:
                     _look_up_row(word(backlog, Backlog.TABLE), found, found, 2)
                     found += 4
-                for line in range(lines):
-                    prefetch(right + Matmul.STREAM_AHEAD + 64 * line if compressed else ahead + line * pace)
                 if compressed:
-                    (words, right), ahead = expanded(right, ahead), ahead + 1
+                    prefetch(right + Matmul.STREAM_AHEAD // 2)
+                    prefetch(ahead + Matmul.STREAM_AHEAD // 4)
+                    (words, ahead), right, pace = expanded(right, ahead, pace), right + step_bytes // 2, pace + 1
                 else:
+                    for line in range(lines):
+                        prefetch(ahead + line * pace)
                     words, right, ahead = load(right), right + step_bytes, ahead + lines * pace
                 for part in range(parts):
                     b, a = words, at + 4 * (parts - 1 - part)

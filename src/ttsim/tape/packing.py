@@ -45,6 +45,11 @@ class Packing(NamedTuple):
         return self.steps * (Compressed.LONGEST_STEP if self.compressed else 4 * self.width)
 
     @property
+    def pitch(self) -> int:
+        """From a panel's start to the next one's. Compressed ones start with their low bytes."""
+        return self.steps * self.width * (2 if self.compressed else 4)
+
+    @property
     def all_panels(self) -> int:
         return self.layout.dims[0] * self.panels
 

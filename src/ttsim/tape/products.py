@@ -137,5 +137,5 @@ def write_matmul(
     record = builder.record(words)
     # Threads that take bands of one batch all start at its first panel.
     parts = packing.all_panels if bands == 1 else len(batch_table)
-    ahead = Weights(record.offset + 8 * records.Matmul.RIGHT, parts, packing.all_panels // parts * packing.panel_bytes)
+    ahead = Weights(record.offset + 8 * records.Matmul.RIGHT, parts, packing.all_panels // parts * packing.pitch)
     builder.step(kernel, record, packing.all_panels * bands, nanoseconds, ahead if panels else None)
