@@ -93,7 +93,7 @@ def apply_in_place(links: tuple[Link, ...], kinds: str) -> Kernel:
     read_a, read_b, read_c, read_d, read_e = (readers[kind] for kind in kinds[1:].ljust(MOST_OPERANDS, kinds[1]))
 
     @inlined
-    def step(result: int, a: int, b: int, c: int, d: int, e: int, at: int, lanes: int) -> None:
+    def computed(a: int, b: int, c: int, d: int, e: int, at: int, lanes: int) -> Vector:
         operands = (
             read_a(a, at, lanes),
             read_b(b, at, lanes),
@@ -101,11 +101,11 @@ def apply_in_place(links: tuple[Link, ...], kinds: str) -> Kernel:
             read_d(d, at, lanes),
             read_e(e, at, lanes),
         )
-        write(result + size * at, chain(operands), lanes)
+        return chain(operands)
 
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         columns = word(scratch, Frame.COLUMNS)
-        whole = columns & -_WIDE
+        last = max(0, columns - _WIDE)
         result, result_stride = _rows_of(instruction, 0, scratch)
         a, a_stride = _rows_of(instruction, 1, scratch)
         b, b_stride = _rows_of(instruction, 2, scratch) if count > 1 else (a, a_stride)
@@ -113,12 +113,12 @@ def apply_in_place(links: tuple[Link, ...], kinds: str) -> Kernel:
         d, d_stride = _rows_of(instruction, 4, scratch) if count > 3 else (a, a_stride)
         e, e_stride = _rows_of(instruction, 5, scratch) if count > 4 else (a, a_stride)
         for _ in range(word(scratch, Frame.ROWS)):
-            column = 0
-            while column < whole:
-                step(result, a, b, c, d, e, column, _WIDE)
+            # The last vector may overlap others, whose results may take the place of their operands.
+            column, end = 0, computed(a, b, c, d, e, last, columns)
+            while column < last:
+                write(result + size * column, computed(a, b, c, d, e, column, _WIDE), _WIDE)
                 column += _WIDE
-            if whole < columns:
-                step(result, a, b, c, d, e, whole, columns - whole)
+            write(result + size * last, end, columns)
             result, a, b = result + result_stride, a + a_stride, b + b_stride
             c, d, e = c + c_stride, d + d_stride, e + e_stride
         return 0

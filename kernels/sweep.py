@@ -1,7 +1,8 @@
 """The loop that runs a program of lane instructions over blocks of an index space, and its transfers.
 
 A register holds one block's elements as 32-bit lanes, row after row. It is small enough to stay in the first-level
-cache, so a chain of ops reads and writes memory once.
+cache, so a chain of ops reads and writes memory once. A row's last vector overlaps the one before, where there is one,
+since masks are slow on many CPUs.
 """
 
 from __future__ import annotations
@@ -124,7 +125,7 @@ def read_block(size: int, transposes: bool) -> Kernel:
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         register, columns = scratch + word(instruction, Instruction.REGISTER), word(scratch, Frame.COLUMNS)
         address, row_stride, stride = locate(instruction + 8 * Instruction.OPERANDS, scratch)
-        whole, rows = columns & -LANES, word(scratch, Frame.ROWS)
+        whole, last, rows = columns & -LANES, max(0, columns - LANES), word(scratch, Frame.ROWS)
         while transposes and rows >= LANES:
             for column in range(columns - 1 & -LANES, -1, -LANES):  # The one that spills goes first.
                 transpose(address + stride * column, stride, columns - column, register + 4 * column, 4 * columns, -1)
@@ -134,7 +135,7 @@ def read_block(size: int, transposes: bool) -> Kernel:
                 for column in range(0, whole, LANES):
                     store(register + 4 * column, read_vector(address + size * column))
                 if whole < columns:
-                    store(register + 4 * whole, read_part(address + size * whole, columns - whole))
+                    store(register + 4 * last, read_part(address + size * last, columns - last))
             elif stride == 0:
                 value = splat(read(address) << shift)
                 for column in range(0, columns, LANES):
@@ -156,13 +157,13 @@ def write_block(size: int) -> Kernel:
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         register, columns = scratch + word(instruction, Instruction.REGISTER), word(scratch, Frame.COLUMNS)
         address, row_stride, stride = locate(instruction + 8 * Instruction.OPERANDS, scratch)
-        whole = columns & -LANES
+        whole, last = columns & -LANES, max(0, columns - LANES)
         for _ in range(word(scratch, Frame.ROWS)):
             if stride == size:
                 for column in range(0, whole, LANES):
                     write_vector(address + size * column, load(register + 4 * column))
                 if whole < columns:
-                    write_part(address + size * whole, load(register + 4 * whole), columns - whole)
+                    write_part(address + size * last, load(register + 4 * last), columns - last)
             else:
                 for column in range(columns):
                     write(address + stride * column, read32(register + 4 * column) >> shift)
