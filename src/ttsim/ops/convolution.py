@@ -59,7 +59,8 @@ def _convolved(on: Context, image: Value, weights: Weights, sides: list[tuple[in
     padded = pad(image, [*sides, (0, 0)])
     windows, (_, groups, inputs, outputs), width = windows_of(padded, *window), weights.filter.shape, window[0][-1]
     if groups > 1 or width * inputs % 2 == 0 or image.element is not Element.BF16 or image.rank == 3 or on.exact:
-        return convolve(on, windows, weights, gaps_of(image.shape[1:-1], tuple(sides), *map(tuple, window)))
+        gaps = gaps_of(image.shape[0], image.shape[1:-1], tuple(sides), *map(tuple, window))
+        return convolve(on, windows, weights, gaps)
     # bfloat16 is multiplied in pairs. A window's rows of odd length, as of an RGB image, are copied once and made even.
     rows = padded.windows(-2, windows.shape[image.rank - 2], window[1][-1], width, window[2][-1])
     rows = pad(rows.reshape(*rows.shape[:-2], -1), [(0, 1)])

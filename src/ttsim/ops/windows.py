@@ -17,6 +17,7 @@ Sizes = Sequence[int]
 
 _WORTH_SKIPPING = 0.02
 _MOST_KINDS = 32
+_FEWEST_CORNERS = 3
 
 
 def require_window(rank: int, kernel: Sizes, stride: Sizes, dilation: Sizes) -> None:
@@ -43,7 +44,7 @@ def windows_of(image: Value, kernel: Sizes, stride: Sizes, dilation: Sizes) -> V
 
 @memoised
 def gaps_of(
-    space: Shape, sides: tuple[tuple[int, int], ...], kernel: Shape, stride: Shape, dilation: Shape
+    batch: int, space: Shape, sides: tuple[tuple[int, int], ...], kernel: Shape, stride: Shape, dilation: Shape
 ) -> Gaps | None:
     """Which taps of each window lie in the padding, if enough do to be worth skipping."""
     patterns, kinds, inside = np.zeros((1, 1), bool), np.zeros(1, np.int64), 1.0
@@ -55,8 +56,12 @@ def gaps_of(
         if len(patterns) * len(keys) > _MOST_KINDS:
             return None
         outside = (np.arange(taps) < keys[:, None] // (taps + 1)) | (np.arange(taps) >= keys[:, None] % (taps + 1))
-        patterns = (patterns[:, None, :, None] | outside[:, None, :]).reshape(len(patterns) * len(keys), -1)
-        kinds, inside = (kinds[:, None] * len(keys) + along).ravel(), inside * np.mean(end - first) / taps
+        # Too few corners to fill a tile go with an edge.
+        is_split = ~patterns.any(1) | (batch >= _FEWEST_CORNERS)
+        both = patterns[:, None, :, None] | (outside[:, None, :] & is_split[:, None, None, None])
+        patterns = both.reshape(len(patterns) * len(keys), -1)
+        kinds = (kinds[:, None] * len(keys) + along * is_split[kinds, None]).ravel()
+        inside *= np.mean(end - first) / taps
     return Gaps(patterns, kinds) if inside < 1 - _WORTH_SKIPPING else None
 
 
