@@ -38,4 +38,7 @@ def test_op(table, torch, size, family):
     got = (model.run(*resident) or [resident[0].numpy()])[0].astype(float)
     wanted = (expected or as_arrays(tensors[0]))[0]
     assert np.linalg.norm(got - wanted) <= 0.05 * np.linalg.norm(wanted)
-    table.versus(lambda: model.run(*resident), "PyTorch", lambda: as_arrays(case.in_torch(torch, *tensors)))
+    # Most CPUs multiply bfloat16 slowly, so PyTorch gets the faster of that and float32.
+    forms = tensors, [tensor.float() if tensor.is_floating_point() else tensor for tensor in tensors]
+    rivals = [lambda form=form: as_arrays(case.in_torch(torch, *form)) for form in forms]
+    table.versus(lambda: model.run(*resident), "PyTorch", *rivals)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ttsim.kernels.lanes import lane_function
 from ttsim.kernels.memory import (
+    HOST_IS_WIDE,
     first_lanes,
     load,
     scalar_reader,
@@ -21,8 +22,8 @@ from ttsim.kernels.simd import Kernel, Vector, bits, inlined, select, shuffler, 
 from ttsim.kernels.sweep import locate
 from ttsim.kernels.tables import row_looker
 
-# Two vectors at a time, since one long function alone leaves the CPU waiting on its own results.
-_WIDE = 2 * LANES
+# Two registers at a time, since one long function alone leaves the CPU waiting on its own results.
+_WIDE = 2 * LANES if HOST_IS_WIDE else LANES
 _SIZES = {"h": 2, "w": 4}
 
 
@@ -105,7 +106,7 @@ def apply_in_place(links: tuple[Link, ...], kinds: str) -> Kernel:
 
     def kernel(instruction: int, lanes: int, scratch: int) -> int:
         columns = word(scratch, Frame.COLUMNS)
-        last = max(0, columns - _WIDE)
+        last = columns - _WIDE
         result, result_stride = _rows_of(instruction, 0, scratch)
         a, a_stride = _rows_of(instruction, 1, scratch)
         b, b_stride = _rows_of(instruction, 2, scratch) if count > 1 else (a, a_stride)
@@ -113,12 +114,15 @@ def apply_in_place(links: tuple[Link, ...], kinds: str) -> Kernel:
         d, d_stride = _rows_of(instruction, 4, scratch) if count > 3 else (a, a_stride)
         e, e_stride = _rows_of(instruction, 5, scratch) if count > 4 else (a, a_stride)
         for _ in range(word(scratch, Frame.ROWS)):
-            # The last vector may overlap others, whose results may take the place of their operands.
-            column, end = 0, computed(a, b, c, d, e, last, columns)
-            while column < last:
-                write(result + size * column, computed(a, b, c, d, e, column, _WIDE), _WIDE)
-                column += _WIDE
-            write(result + size * last, end, columns)
+            if last < 0:
+                write(result, computed(a, b, c, d, e, 0, columns), columns)
+            else:
+                # The last vector may overlap others, whose results may take the place of their operands.
+                column, end = 0, computed(a, b, c, d, e, last, _WIDE)
+                while column < last:
+                    write(result + size * column, computed(a, b, c, d, e, column, _WIDE), _WIDE)
+                    column += _WIDE
+                write(result + size * last, end, _WIDE)
             result, a, b = result + result_stride, a + a_stride, b + b_stride
             c, d, e = c + c_stride, d + d_stride, e + e_stride
         return 0

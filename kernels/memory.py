@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -15,6 +15,8 @@ from ttsim.kernels.simd import INT32, VectorType, broadcast, call_named, shuffle
 
 INT64 = ir.IntType(64)
 _BYTE = ir.IntType(8)
+# This only chooses between forms of code that give the same results on any CPU.
+HOST_IS_WIDE = bool(binding.get_host_cpu_features().get("avx512bw"))
 
 
 def _pointer(builder: Any, address: Any, target: Any = _BYTE) -> Any:
@@ -176,6 +178,8 @@ def _widened(builder: Any, value: Any) -> Any:
     if value.type.element == INT32:
         return value
     lanes = value.type.count
+    if not HOST_IS_WIDE:  # Only AVX-512 has one shuffle for this.
+        return builder.shl(builder.zext(value, ir.VectorType(INT32, lanes)), broadcast(builder, INT32(16), lanes))
     zero_then_half = (half for lane in range(lanes) for half in (lanes, lane))
     halves = shuffled(builder, value, ir.Constant(value.type, None), zero_then_half)
     return builder.bitcast(halves, ir.VectorType(INT32, lanes))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from ttsim.kernels.memory import copy_bytes, read32, word, write32
+from ttsim.kernels.memory import copy_bytes, read32, word
 from ttsim.kernels.records import Rows
 from ttsim.kernels.simd import Kernel
 
 _SKIP = 0xFFFFFFFF
 
 
-def move_rows(scatters: bool) -> Kernel:
-    """Fails on an index outside the table. When scattering, an index of -1 skips its row."""
+def move_rows(scatters: bool, known_size: int) -> Kernel:
+    """Fails on an index outside the table. When scattering, an index of -1 skips its row.
+
+    Rows of a `known_size` move without a call.
+    """
 
     def kernel(record: int, task: int, scratch: int) -> int:
         group, part = divmod(task, word(record, Rows.GROUP_TASKS))
-        rows, size, per_task = word(record, Rows.ROWS), word(record, Rows.ROW_BYTES), word(record, Rows.ROWS_PER_TASK)
+        rows, per_task = word(record, Rows.ROWS), word(record, Rows.ROWS_PER_TASK)
+        size = known_size or word(record, Rows.ROW_BYTES)
         offsets = word(record, Rows.GROUP_TABLE) + 24 * group
         table = word(record, Rows.TABLE) + word(offsets, 0)
         dense, indices = word(record, Rows.DENSE) + word(offsets, 1), word(record, Rows.INDICES) + word(offsets, 2)
@@ -25,12 +29,7 @@ def move_rows(scatters: bool) -> Kernel:
                 target, source = dense + size * row, table + stride * index
                 if scatters:
                     target, source = source, target
-                if size == 4:
-                    write32(target, read32(source))
-                elif size == 2:
-                    copy_bytes(target, source, 2)  # A constant size needs no call.
-                else:
-                    copy_bytes(target, source, size)
+                copy_bytes(target, source, size)
             elif not (scatters and index == _SKIP):
                 return 1
         return 0

@@ -64,7 +64,8 @@ def _write_moves(
     per_task = -(-rows // parts)
     addresses: list[Word] = [table.address, dense.address, indices.address, builder.table(groups)]
     record = builder.record([*addresses, rows, width * size, limit, stride, per_task, -(-rows // per_task)])
-    builder.step(builder.kernel("rows.move_rows", scatters), record, chips * -(-rows // per_task), nanoseconds)
+    kernel = builder.kernel("rows.move_rows", scatters, size if width == 1 else 0)
+    builder.step(kernel, record, chips * -(-rows // per_task), nanoseconds)
 
     def diagnose(memory: Memory) -> NoReturn:
         shape = indices.layout.dims[1:]

@@ -129,8 +129,7 @@ class _Sweep:
             copy = self.instruction(("sweep.copy_block",), streams, self.access(0) + self.access(_TARGET))
             parts = [[], [], [], copy]
         else:
-            needs_slow_masks = self.plan.columns.size < 2 * LANES and not builder.library.has_wide_vectors
-            in_place = self.size >= _LARGE and rows_are_long and not needs_slow_masks
+            in_place = self.size >= _LARGE and rows_are_long
             self.in_memory = self.usable_in_memory() if in_place else set()
             if 0 in self.in_memory and len(terms) == 1 and not self.reduce:
                 terms.append(Apply.of("copy", "none", 0))

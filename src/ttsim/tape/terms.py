@@ -11,7 +11,8 @@ from ttsim.graph.nodes import Element, Fill, Map, Node
 from ttsim.graph.value import Value
 from ttsim.kernels.records import MOST_OPERANDS, Link
 
-_CHEAP = frozenset({"copy", "add", "subtract", "multiply", "maximum", "minimum", "where", "negative", "abs"})
+_CHEAP = frozenset({"copy", "add", "subtract", "multiply", "multiply_add", "maximum", "minimum", "negative", "abs"})
+_CHEAP |= {"where", "differing_number"}
 _QUICKER_THAN_A_TABLE = _CHEAP | {"floor", "ceil", "rint", "trunc", "sqrt"}
 # Each chain is a kernel to compile, so longer ones would seldom be met again.
 _MOST_LINKS = 3
