@@ -61,6 +61,20 @@ def tile_multiplier(left_size: int, size: int, width: int, compressed: bool, loo
     lines = step_bytes // 64
 
     @inlined
+    def summed(sums: Vector, lefts: Vector, at: int, words: Vector) -> Vector:
+        """Rows that are never banked are dead code, and cost nothing."""
+        return (
+            dot(sums[0], splat(read32(lefts[0] + at)), words),
+            dot(sums[1], splat(read32(lefts[1] + at)), words),
+            dot(sums[2], splat(read32(lefts[2] + at)), words),
+            dot(sums[3], splat(read32(lefts[3] + at)), words),
+            dot(sums[4], splat(read32(lefts[4] + at)), words),
+            dot(sums[5], splat(read32(lefts[5] + at)), words),
+            dot(sums[6], splat(read32(lefts[6] + at)), words),
+            dot(sums[7], splat(read32(lefts[7] + at)), words),
+        )
+
+    @inlined
     def bank(at: int, total: Vector, record: int, is_first: bool) -> None:
         """Add a block of K to a row's running totals, as the packer does in L1."""
         if not is_first:
@@ -81,6 +95,7 @@ def tile_multiplier(left_size: int, size: int, width: int, compressed: bool, loo
         a2, a3 = left + word(table, 3 * min(2, last)), left + word(table, 3 * min(3, last))
         a4, a5 = left + word(table, 3 * min(4, last)), left + word(table, 3 * min(5, last))
         a6, a7 = left + word(table, 3 * min(6, last)), left + word(table, 3 * min(7, last))
+        lefts = a0, a1, a2, a3, a4, a5, a6, a7
         c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = floats(splat(0))
         segment = word(record, Matmul.SEGMENTS) + 8 * Segment.WORDS * word(tile, Tile.FIRST_SEGMENT)
         end_segment = word(record, Matmul.SEGMENTS) + 8 * Segment.WORDS * word(tile, Tile.END_SEGMENT)
@@ -103,27 +118,13 @@ def tile_multiplier(left_size: int, size: int, width: int, compressed: bool, loo
                     for line in range(lines):
                         prefetch(ahead + line * pace)
                     words, right, ahead = load(right), right + step_bytes, ahead + lines * pace
-                for part in range(parts):
-                    b, a = words, at + 4 * (parts - 1 - part)
-                    if part and compressed:
-                        b = words << 16
-                    elif part:  # A shift would take a multiplier's turn, and keeping the words would take registers.
-                        b = load(right - step_bytes - 2) & _UPPER
-                    elif parts == 2:
-                        b = words & _UPPER
-                    c0 = dot(c0, splat(read32(a0 + a)), b)
-                    if rows > 1:
-                        c1 = dot(c1, splat(read32(a1 + a)), b)
-                    if rows > 2:
-                        c2 = dot(c2, splat(read32(a2 + a)), b)
-                    if rows > 3:
-                        c3 = dot(c3, splat(read32(a3 + a)), b)
-                    if rows > 4:
-                        c4 = dot(c4, splat(read32(a4 + a)), b)
-                    if rows > 5:
-                        c5 = dot(c5, splat(read32(a5 + a)), b)
-                    if rows > 6:
-                        c6, c7 = dot(c6, splat(read32(a6 + a)), b), dot(c7, splat(read32(a7 + a)), b)
+                if parts == 1:
+                    c0, c1, c2, c3, c4, c5, c6, c7 = summed((c0, c1, c2, c3, c4, c5, c6, c7), lefts, at, words)
+                else:
+                    sums = summed((c0, c1, c2, c3, c4, c5, c6, c7), lefts, at + 4, words & _UPPER)
+                    # A shift would take a multiplier's turn, and keeping the words would take registers.
+                    lower = words << 16 if compressed else load(right - step_bytes - 2) & _UPPER
+                    c0, c1, c2, c3, c4, c5, c6, c7 = summed(sums, lefts, at, lower)
                 at += 4 * parts
             add, keep = word(segment, Segment.ADD), word(segment, Segment.KEEP)
             if add:

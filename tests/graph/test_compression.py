@@ -46,6 +46,7 @@ def test_the_high_bytes_of_usual_weights_take_about_four_bits(kind):
     assert 4 <= high_bits < 4.3
 
 
+@pytest.mark.usefixtures("any_cpu")
 @pytest.mark.parametrize("rows", range(1, 10))
 @pytest.mark.parametrize("config", [{"math_fidelity": "hifi4", "fp32_dest_acc_en": True}, {"packer_l1_acc": True}])
 def test_an_uploaded_weight_gives_the_bits_of_an_array(rows, config):

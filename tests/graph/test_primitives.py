@@ -164,6 +164,25 @@ def test_a_product_that_rectifies_keeps_nans_and_gives_positive_zeros(result):
     assert not np.signbit(got[product <= 0]).any()
 
 
+@pytest.mark.usefixtures("any_cpu")
+@pytest.mark.parametrize("also_right", [False, True])
+@pytest.mark.parametrize("rows", [3, 150])
+def test_what_products_read_from_the_left_is_rounded_and_serves_its_other_readers(rows, also_right):
+    x, w = numbers((rows, 70), narrow=True), numbers((70, 70), narrow=True, seed=1) / ml_dtypes.bfloat16(8)
+
+    def layers(a, b):
+        first = apply("maximum", functions.matmul(a, b, result=Element.BF16), 0)
+        second = functions.pad((first + a).as_bfloat16(), [(1, 2), (0, 0)])
+        third = functions.matmul(second, b).along(0, 1, -2) + functions.matmul(first, b) + first
+        return functions.matmul(first.swapaxes(0, 1), first).along(0, 0, 1) + third if also_right else third
+
+    a, b = x.astype(np.float64), w.astype(np.float64)
+    ties_away = (((a @ b).astype(np.float32).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+    first = np.maximum(ties_away, 0).astype(np.float64)
+    expected = bfloat16(first + a) @ b + first @ b + first + also_right * (first.T @ first)[:1]
+    np.testing.assert_array_equal(evaluate(layers, x, w), expected)
+
+
 def test_the_portable_product_has_the_same_bits():
     left, right = (np.random.default_rng(n).normal(size=(200, 200)).astype(ml_dtypes.bfloat16) for n in range(2))
     np.testing.assert_array_equal(*(evaluate(functions.matmul, left, right, portable=p) for p in (False, True)))
