@@ -64,6 +64,7 @@ def test_a_chip_may_be_a_list(model):
         (lambda m: ttsim.load(PATH, ops=["ttnn.add"]), "ops must be a dict"),
         (lambda m: ttsim.load(PATH, mesh=(1, 1)), "mesh must be a `ttsim.Mesh`"),
         (lambda m: ttsim.load(PATH, host="folder"), "host must be a `ttsim.HostAccess`"),
+        (lambda m: ttsim.load(PATH, hooks=print), "hooks must be a `ttsim.Hooks`"),
         (lambda m: ttsim.load(PATH, progress=True), "progress must be a function"),
         (lambda m: ttsim.Model(PATH), "`ttsim.load` reads a file"),
         (lambda m: m.enqueue(X), "must be the queue's number"),

@@ -17,6 +17,7 @@ from ttsim.ops.registry import Numerics
 from ttsim.runtime.calls.hooks import Perform, array_of, selects
 from ttsim.runtime.calls.model import Model
 from ttsim.runtime.dispatch.actions import Compute, Export, Import
+from ttsim.runtime.execution.executor import Interceptor
 from ttsim.runtime.execution.script import Action
 from ttsim.runtime.execution.storage import Storage
 
@@ -107,7 +108,10 @@ class Recorder:
         self._actions: list[tuple[Action, tuple[Result | Value, ...], int]] = []
         self._results: dict[Node, Result] = {}
 
-    def __call__(self, action: Action, operands: list[Value], count: int, perform: Perform) -> list[Value]:
+    def for_call(self) -> Interceptor:
+        return self._note
+
+    def _note(self, action: Action, operands: list[Value], count: int, perform: Perform) -> list[Value]:
         reads = tuple(self._results.get(value.node) or _lasting(value) for value in operands)
         nodes = [Input(Element.F32, 1) for _ in range(count)]
         self._results |= {node: Result(len(self._actions), position) for position, node in enumerate(nodes)}

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -130,6 +130,13 @@ class HookedOp:
     def matches(self, pattern: str) -> bool:
         """By the rules of the command line's `--dump`."""
         return selects(pattern, self.name, self.location, self.number)
+
+
+@runtime_checkable
+class Intercepting(Protocol):
+    """What a model needs of its hooks."""
+
+    def for_call(self) -> Interceptor: ...
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from ttsim.ops.supplied import Implementations
 from ttsim.runtime.calls.arrays import viewed
 from ttsim.runtime.calls.call import Call
 from ttsim.runtime.calls.definitions import definitions_with
-from ttsim.runtime.calls.hooks import Hooks
+from ttsim.runtime.calls.hooks import Intercepting
 from ttsim.runtime.calls.ports import Ports, entry_point
 from ttsim.runtime.calls.relay import Relay, keep, remember, situation
 from ttsim.runtime.calls.support import unsupported
@@ -35,7 +35,7 @@ from ttsim.runtime.dispatch.distribution import Split
 from ttsim.runtime.dispatch.handles import Handle
 from ttsim.runtime.dispatch.hazards import Hazard
 from ttsim.runtime.dispatch.mesh import Mesh
-from ttsim.runtime.execution.executor import Batch, Interceptor
+from ttsim.runtime.execution.executor import Batch
 from ttsim.runtime.execution.storage import shared_value
 from ttsim.tensors.footprint import check_host_tensors
 
@@ -80,13 +80,14 @@ class Model:
         mesh: Mesh | None = None,
         split: Mapping[str, Split] | None = None,
         eager: bool = False,
-        hooks: Hooks | Interceptor | None = None,
+        hooks: Intercepting | None = None,
         host: HostAccess | None = None,
         ops: Implementations | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> None:
         check_type("binary", binary, Binary, "a model's `.binary` (`ttsim.load` reads a file)")
         check_type("mesh", mesh, Mesh | None, "a `ttsim.Mesh`, such as another model's `.mesh`")
+        check_type("hooks", hooks, Intercepting | None, "a `ttsim.Hooks`, such as `Hooks(after=function)`")
         check_type("host", host, HostAccess | None, "a `ttsim.HostAccess`")
         check_type("progress", progress, Callable | None, "a function")
         if numerics not in tuple(Numerics):
@@ -223,7 +224,7 @@ class Model:
             if waits and not mesh.is_idle:
                 mesh.drain()
             mesh.eager, executor.owner, executor.progress = self._eager, self._owner.key, self._progress
-            executor.interceptor = self._hooks.for_call() if isinstance(self._hooks, Hooks) else self._hooks
+            executor.interceptor = self._hooks.for_call() if self._hooks else None
             try:
                 yield Call(mesh, queue, cleanup, self.program, self._ports, ideal=self._ideal)
             finally:
