@@ -180,13 +180,18 @@ def _by_chip(value: Value, mesh: Shape, *shape: int) -> Value:
     return value.expanded(mesh + value.shape).with_dims((math.prod(mesh), *shape))
 
 
+def _index_words(indices: Value, mesh: Shape) -> Value:
+    """Signed or not, integers serve as they are."""
+    return _by_chip(indices.as_integer() if indices.element.is_float else indices, mesh, *indices.shape)
+
+
 def take(table: Value, indices: Value) -> Value:
     """`table[indices]`, along the first axis."""
     mesh, rest = common_dims(table.mesh, indices.mesh), table.shape[1:]
     dims = mesh + indices.shape + rest
     operands = (
         _by_chip(table, mesh, table.shape[0], math.prod(rest)),
-        _by_chip(indices.as_integer(), mesh, *indices.shape),
+        _index_words(indices, mesh),
     )
     return whole(Take(table.element, math.prod(dims), operands), dims)
 
@@ -200,7 +205,7 @@ def put(table: Value, indices: Value, rows: Value, *, distinct: bool = False) ->
     table, rows = (value if value.element is element else value.copied(element) for value in (table, rows))
     operands = (
         _by_chip(table, mesh, table.shape[0], width),
-        _by_chip(indices.as_integer(), mesh, *indices.shape),
+        _index_words(indices, mesh),
         _by_chip(rows.broadcast_to(indices.shape + table.shape[1:]), mesh, math.prod(indices.shape), width),
     )
     return whole(Put(element, operands, distinct), mesh + table.shape)

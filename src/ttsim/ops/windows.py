@@ -57,7 +57,7 @@ def gaps_of(
             return None
         outside = (np.arange(taps) < keys[:, None] // (taps + 1)) | (np.arange(taps) >= keys[:, None] % (taps + 1))
         # Too few corners to fill a tile go with an edge.
-        is_split = ~patterns.any(1) | (batch >= _FEWEST_CORNERS)
+        is_split = (patterns.sum(1) == 0) | (batch >= _FEWEST_CORNERS)
         both = patterns[:, None, :, None] | (outside[:, None, :] & is_split[:, None, None, None])
         patterns = both.reshape(len(patterns) * len(keys), -1)
         kinds = (kinds[:, None] * len(keys) + along * is_split[kinds, None]).ravel()

@@ -57,11 +57,12 @@ def _activations(nodes: list[Node], outputs: list[Value]) -> dict[Node, Matmul]:
 def _left_operands(nodes: list[Node], outputs: list[Value], activations: dict[Node, Matmul]) -> set[Node]:
     """The nodes that products read much of from the left, and that their writer and all readers can take as float32."""
     lefts = (node.operands[0] for node in nodes if isinstance(node, Matmul))
-    found = {v.node for v in lefts if isinstance(v.node, Map | Assemble | Matmul) and 2 * v.size >= v.node.size}
+    found = {value.node for value in lefts if 2 * value.size >= value.node.size} - {value.node for value in outputs}
     for node in nodes:
         if not isinstance(node, Map | Reduce | Assemble):
             found.difference_update(value.node for value in node.operands[isinstance(node, Matmul) :])
-    return found.difference((value.node for value in outputs), (node for node in activations if not is_relu(node)))
+    found -= {node for node in activations if not is_relu(cast(Map, node))}
+    return {node for node in found if isinstance(node, Map | Assemble | Matmul)}
 
 
 class _Use(NamedTuple):

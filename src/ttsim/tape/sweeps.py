@@ -17,7 +17,7 @@ from ttsim.kernels.records import LANES, VECTOR_BYTES, Access, Frame, Sweep
 from ttsim.tape import geometry
 from ttsim.tape.arena import Block
 from ttsim.tape.builder import Builder, View, Word
-from ttsim.tape.terms import Apply, Term, chained, registers_of
+from ttsim.tape.terms import Apply, Term, chained, joined, registers_of
 
 # All that a block touches should stay in the first-level cache.
 _BLOCK_BYTES = 24 * 1024
@@ -135,7 +135,9 @@ class _Sweep:
                 terms.append(Apply.of("copy", "none", 0))
             if in_place:
                 terms[:] = chained(terms, views)
-            unheld = {*self.scalars, *self.in_memory, *([len(terms) - 1] if _TARGET in self.in_memory else [])}
+            self.accumulates = in_place and self.join_total()
+            is_last_unheld = self.accumulates or _TARGET in self.in_memory
+            unheld = {*self.scalars, *self.in_memory, *([len(terms) - 1] if is_last_unheld else [])}
             registers = registers_of(terms, unheld)
             count = max(registers.values(), default=-1) + 1
             if self.reduce:
@@ -153,6 +155,15 @@ class _Sweep:
         last_is_applied = isinstance(self.terms[-1], Apply) or strides[0] in (0, 1)
         usable = {at for at, stride in strides.items() if stride in (0, 1) and at != _TARGET}
         return usable | {_TARGET} if strides[_TARGET] == 1 and last_is_applied and not self.reduce else usable
+
+    def join_total(self) -> bool:
+        """Let the last term add itself to a reduction's running total, if it can."""
+        last, term = len(self.terms) - 1, self.terms[-1]
+        if not self.reduce or self.folds_rows or last in self.views or not isinstance(term, Apply):
+            return False
+        chain = joined(term, last, Apply.of(self.reduce.function, "none", _TOTAL, last))
+        self.terms[-1] = chain or term
+        return chain is not None
 
     def place(self, registers: dict[int, int], count: int) -> None:
         """Scratch holds the frame, a vector for each scalar, and the registers, each with room to spill into."""
@@ -175,7 +186,7 @@ class _Sweep:
                 setup += self.instruction(("sweep.read_scalar", scalar.element.size), places[at], [scalar.address])
         for at, term in enumerate(self.terms):
             if isinstance(term, Apply):
-                body += self.apply(term, at if at in places or at in self.views else _TARGET)
+                body += self.apply(term, at if at in places or at in self.views else _TOTAL if reduce else _TARGET)
                 if at in self.views and at in places:
                     body += self.stored(at, at)
             elif at in self.views and at in places:
@@ -186,7 +197,8 @@ class _Sweep:
             body += self.instruction(kernel, places[_TOTAL], [*self.rows(held), reduce.neutral])
         elif reduce:
             begin += self.instruction(("sweep.fill",), places[_TOTAL], [reduce.neutral])
-            body += self.apply(Apply.of(reduce.function, "none", _TOTAL, held), _TOTAL)
+            if not self.accumulates:
+                body += self.apply(Apply.of(reduce.function, "none", _TOTAL, held), _TOTAL)
         finish = [] if _TARGET in self.in_memory else self.stored(_TOTAL if reduce else held, _TARGET)
         return [setup, begin, body, finish]
 

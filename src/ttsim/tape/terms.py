@@ -12,7 +12,8 @@ from ttsim.graph.value import Value
 from ttsim.kernels.records import MOST_OPERANDS, Link
 
 _CHEAP = frozenset({"copy", "add", "subtract", "multiply", "multiply_add", "maximum", "minimum", "negative", "abs"})
-_CHEAP |= {"where", "differing_number"}
+_CHEAP |= {"where", "differing_number", "i32_minimum"}
+_SHORT = _CHEAP | {"sqrt", "divide"}
 _QUICKER_THAN_A_TABLE = _CHEAP | {"floor", "ceil", "rint", "trunc", "sqrt"}
 # Each chain is a kernel to compile, so longer ones would seldom be met again.
 _MOST_LINKS = 3
@@ -78,23 +79,24 @@ def terms_of(maps: Sequence[Map], result: Value, kept: Collection[Node] = ()) ->
 
 
 def chained(terms: Sequence[Term], kept: Collection[int]) -> list[Term]:
-    """Each cheap function that only the next one uses becomes a link of that one, and leaves None in its place."""
+    """Each short function that only the next one uses becomes a link of that one, and leaves None in its place."""
     uses = Counter(operand for term in terms if isinstance(term, Apply) for operand in set(term.operands))
     result, before = list(terms), -1
     for at, term in enumerate(terms):
         if isinstance(term, Apply):
             is_only_use = before in term.operands and uses[before] == 1 and before not in kept
-            if is_only_use and (joined := _joined(cast(Apply, result[before]), before, term)):
-                result[before], result[at] = None, joined
+            if is_only_use and (chain := joined(cast(Apply, result[before]), before, term)):
+                result[before], result[at] = None, chain
             before = at
     return result
 
 
-def _joined(first: Apply, number: int, second: Apply) -> Apply | None:
+def joined(first: Apply, number: int, second: Apply) -> Apply | None:
+    """One chain, if both are short enough. `second` knows `first` by this number."""
     operands = (*first.operands, *(at for at in dict.fromkeys(second.operands) if at not in (number, *first.operands)))
-    if len(first.links) == _MOST_LINKS or len(operands) > MOST_OPERANDS or not (first.is_cheap and second.is_cheap):
-        return None
     ((function, rounding, _),) = second.links
+    if len(first.links) == _MOST_LINKS or len(operands) > MOST_OPERANDS or not {first.links[-1][0], function} <= _SHORT:
+        return None
     places = tuple(0 if at == number else 1 + operands.index(at) for at in second.operands)
     return Apply((*first.links, (function, rounding, places)), operands)
 
