@@ -39,11 +39,11 @@ def test_every_bit_comes_back(kind):
 
 
 @pytest.mark.parametrize("kind", ["normal", "pruned"])
-def test_the_high_bytes_of_usual_weights_take_about_four_bits(kind):
+def test_usual_weights_take_about_twelve_bits(kind):
     packing = Packing(contiguous((1, DEPTH, COLUMNS)), Element.BF16, 32, 7, compressed=True)
     starts = packing.pack(weights(kind), library(), None)[-8 * packing.all_panels :].view(np.int64)
-    high_bits = 8 * np.diff(starts).min() / (DEPTH * 32)
-    assert 4 <= high_bits < 4.3
+    low_bytes, high_bytes, keys = packing.pitch, np.diff(starts).min(), packing.steps
+    assert 12 <= 8 * (low_bytes + high_bytes + keys) / (DEPTH * 32) < 12.4
 
 
 @pytest.mark.usefixtures("any_cpu")
