@@ -79,13 +79,8 @@ def plan(operands: tuple[Modes, ...], lanes: int, reduction: tuple[int, int], bl
     # An operand that jumps from column to column should at least be walked in order from row to row.
     jumping = [operand for operand, stride in enumerate(columns.strides) if abs(stride) > LANES]
     across = [loop for loop in free if any(loop.strides[operand] == 1 for operand in jumping)]
-    rows = claim(
-        across[0]
-        if across
-        else free[0]
-        if free and free[0].size * columns.size >= min(lanes // 4, _AMPLE)
-        else longest()
-    )
+    next_is_ample = free and free[0].size * columns.size >= min(lanes // 4, _AMPLE)
+    rows = claim(across[0] if across else free[0] if next_is_ample else longest())
     width = columns.size if folds_rows else min(columns.size, _TRANSPOSED_COLUMNS if across else lanes)
     height = min(rows.size, max(1, lanes // width))
 
